@@ -5,28 +5,20 @@ from .core.labels import MAX_LABEL
 
 
 class Counter(models.Model):
-    """One client's count on one limit. See core.counters for the meaning of the columns."""
+    """One client's count on one limit. stores/rows.py reads and writes the columns."""
 
     key = models.CharField(primary_key=True, max_length=191)
     name = models.TextField(default="")
     label = models.TextField(default="")
-    algorithm = models.TextField(default="")
-    number = models.BigIntegerField(default=0)
-    capacity = models.BigIntegerField(default=0)
-    period = models.BigIntegerField(default=0)
-    shadow = models.BooleanField(default=False)
-    cost = models.BigIntegerField(default=1)
+    policy = models.TextField(default="")
+    # With `used` above this the client may be blocked, so a listing can skip the other rows.
+    blocked_above = models.BigIntegerField(default=0)
     used = models.BigIntegerField(default=0)
     refused = models.BigIntegerField(default=0)
-    refused_until = models.BigIntegerField(default=0)
-    locked_until = models.BigIntegerField(default=0)
-    step = models.SmallIntegerField(default=0)
-    # A fixed window keeps its one entry in `ends` and `used`, where SQL can reach it.
-    hits = models.BinaryField(null=True)
-    ends = models.BigIntegerField(default=0)
-    expires = models.BigIntegerField(default=0, db_index=True)
     # Shows whether an upsert refused, since RETURNING can't see the row as it was.
     refused_before = models.BigIntegerField(default=0)
+    expires = models.BigIntegerField(default=0, db_index=True)
+    state = models.BinaryField(null=True)
 
     class Meta:
         verbose_name = _("counter")

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 from django import db
@@ -13,19 +13,17 @@ from django.db.models import F, Q, QuerySet
 from ..conf import Config
 from ..core import algorithms
 from ..core.bridge import blocking
-from ..core.choices import FIXED
-from ..core.counters import EMPTY, HIT, Amendment, Check, Policy, Record, State, Verdict
+from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
 from ..core.exceptions import StoreError
 from ..models import Counter
 from ..transactions import alias_for
 from .base import Query, Store
 from .batches import delete_in_batches
+from .rows import RECORD, STATE, to_columns, to_record, to_state
 from .upsert import can_upsert, upsert
 
 T = TypeVar("T")
 
-_STATE = ("algorithm", "ends", "used", "refused", "refused_until", "locked_until", "step", "hits")
-_POLICY = ("name", "algorithm", "number", "capacity", "period", "shadow", "cost")
 _DEADLOCK_RETRIES = 5
 _SCAN_BATCH = 2000
 # Words in a driver's message that mean a wrong configuration.
@@ -102,20 +100,20 @@ class DatabaseStore(Store):
             unique_fields=["key"] if named else None,
         )
         # One row per statement, or MySQL may scan a small table and lock the rows of others.
-        locking = self._rows.select_for_update().values_list(*_STATE)
-        return {key: _state(*locking.get(key=key)) for key in keys}
+        locking = self._rows.select_for_update().values_list(*STATE)
+        return {key: to_state(*locking.get(key=key)) for key in keys}
 
     def _save(self, locked: dict[str, State], changes: Sequence[tuple[Check, State]]) -> None:
         for check, state in changes:
-            self._rows.filter(key=check.key).update(**_columns(check, state))
+            self._rows.filter(key=check.key).update(**to_columns(check, state))
             del locked[check.key]
         for key, state in locked.items():
             if state is EMPTY:
                 self._rows.filter(key=key).delete()
 
     def read(self, keys: Sequence[str]) -> list[State]:
-        rows = self._rows.filter(key__in=keys).values_list("key", *_STATE)
-        found = {row[0]: _state(*row[1:]) for row in self._fetch(rows)}
+        rows = self._rows.filter(key__in=keys).values_list("key", *STATE)
+        found = {row[0]: to_state(*row[1:]) for row in self._fetch(rows)}
         return [found.get(key, EMPTY) for key in keys]
 
     def clear(self, keys: Sequence[str]) -> None:
@@ -128,14 +126,10 @@ class DatabaseStore(Store):
         if query.title is not None:
             rows = rows.filter(name=query.title)
         if query.blocked:
-            rows = rows.filter(Q(used__gt=F("capacity") - F("cost")) | Q(locked_until__gt=now))
-        columns, after = rows.values_list("key", "label", *_POLICY, *_STATE), ""
+            rows = rows.filter(used__gt=F("blocked_above"))
+        columns, after = rows.values_list(*RECORD), ""
         while batch := self._fetch(columns.filter(key__gt=after)[:_SCAN_BATCH]):
-            yield [
-                Record(row[0], row[1], _policy(*row[2:9]), _state(*row[9:]))
-                for row in batch
-                if self.is_ours(row[0])
-            ]
+            yield [to_record(*row) for row in batch if self.is_ours(row[0])]
             if len(batch) < _SCAN_BATCH:
                 return
             after = batch[-1][0]
@@ -189,30 +183,3 @@ class DatabaseStore(Store):
 
 def _mentions(message: str, words: Sequence[str]) -> bool:
     return any(word in message.lower() for word in words)
-
-
-_policy = lru_cache(maxsize=256)(Policy)
-
-
-def _state(algorithm: str, ends: int, used: int, *rest: Any) -> State:
-    if not algorithm:  # A placeholder.
-        return EMPTY
-    refused, refused_until, locked_until, step, hits = rest
-    if algorithm == FIXED and used:
-        hits = HIT.pack(ends, used)
-    if not refused:  # The upsert sets the time in advance.
-        refused_until = 0
-    return State(used, refused, refused_until, locked_until, step, bytes(hits or b""))
-
-
-def _columns(check: Check, state: State) -> dict[str, Any]:
-    policy = check.policy
-    return {
-        **state._asdict(),
-        **{column: getattr(policy, column) for column in _POLICY},
-        "name": policy.title,
-        "label": check.label,
-        "hits": None if policy.algorithm == FIXED else state.hits,
-        "ends": algorithms.empty_at(state.used, state.hits, policy),
-        "expires": algorithms.expiry(state, policy),
-    }

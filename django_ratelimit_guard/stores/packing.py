@@ -28,10 +28,13 @@ def pack_policy(policy: Policy) -> bytes:
 
 
 def pack(check: Check, state: State) -> bytes:
+    return pack_state(state) + pack_policy(check.policy) + check.label.encode()
+
+
+def pack_state(state: State) -> bytes:
     used, refused, _, locked_until, _, hits = state
     refusals = _REFUSALS.pack(*state[1:5]) if refused or locked_until else b""
-    head = _HEAD.pack(_WITH_REFUSALS if refusals else _PLAIN, used, len(hits))
-    return head + hits + refusals + pack_policy(check.policy) + check.label.encode()
+    return _HEAD.pack(_WITH_REFUSALS if refusals else _PLAIN, used, len(hits)) + hits + refusals
 
 
 def unpack_state(value: bytes | None) -> State:

@@ -1,7 +1,7 @@
 """A fixed window in one SQL statement, with no read before the write.
 
 The statement is the twin of algorithms.decide_all for the ordinary case. It leaves a row alone
-that has a lockout or lies in the future, and the row-locking path then decides.
+that has a packed state or lies in the future, and the row-locking path then decides.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from ..core.algorithms import leaving_time
 from ..core.choices import FIXED
 from ..core.counters import Check, Policy, Verdict
 from ..models import Counter
+from .rows import blocked_above, policy_text
 
 
 def can_upsert(connection: BaseDatabaseWrapper, check: Check) -> bool:
@@ -41,15 +42,20 @@ def upsert(connection: BaseDatabaseWrapper, check: Check, now: int) -> Verdict |
 
 @lru_cache(maxsize=1024)
 def _statement(mysql: bool, policy: Policy, cost: int, ends: int) -> str:
-    """Only our own integers are written into the text. What a client sent is a parameter."""
+    """Only our own constants are written into the text. What a client sent is a parameter."""
     old = "" if mysql else "c."
     # Quoted, a number takes its column's type. Bare, PostgreSQL would plan a cast for each.
     literal: Callable[[int], str] = str if mysql else "'{}'".format
     zero, one, charge, end, most = map(literal, (0, 1, cost, ends, policy.capacity - cost))
-    ordinary = f"{old}expires <= {end} AND {old}locked_until = {zero}"
+    ordinary = f"{old}expires <= {end} AND {old}state IS NULL"
     stale, fits = f"{old}expires < {end}", f"{old}used <= {most}"
-    same = {name: literal(getattr(policy, name)) for name in ("number", "capacity", "cost")}
-    same |= {"shadow": str(policy.shadow), "refused_until": end, "ends": end, "expires": end}
+    same = {
+        "policy": f"'{policy_text(policy)}'",
+        "blocked_above": literal(blocked_above(policy)),
+        "expires": end,
+    }
+    first = {"name": "%s", "label": "%s", "refused": zero, "refused_before": zero, **same}
+    first["used"] = f"LAST_INSERT_ID({cost * 4}) DIV 4" if mysql else charge
     # MySQL assigns from left to right, so a column comes after all those that read it.
     changes = {
         "refused_before": f"{old}refused",
@@ -60,15 +66,6 @@ def _statement(mysql: bool, policy: Policy, cost: int, ends: int) -> str:
         "label": "VALUES(label)" if mysql else "excluded.label",
         **same,
     }
-    first = {
-        "name": "%s",
-        "label": "%s",
-        "algorithm": f"'{FIXED}'",
-        "period": literal(policy.period),
-    }
-    first |= same
-    first |= dict.fromkeys(("refused", "refused_before", "locked_until", "step"), zero)
-    first["used"] = f"LAST_INSERT_ID({cost * 4}) DIV 4" if mysql else charge
     table = Counter._meta.db_table
     row = f"{', '.join(first)}) VALUES (%s, {', '.join(first.values())})"
     if not mysql:
@@ -78,11 +75,12 @@ def _statement(mysql: bool, policy: Policy, cost: int, ends: int) -> str:
             f"SET {assignments} WHERE {ordinary} RETURNING used, refused, refused_before"
         )
     # MySQL has neither WHERE nor RETURNING here, but reports the argument of LAST_INSERT_ID.
+    # That call rides on the last assignment, so it sees the new counts and changes nothing.
     assignments = ", ".join(f"{c} = IF({ordinary}, {value}, {c})" for c, value in changes.items())
     report = f"IF({ordinary}, used * 4 + (refused > refused_before) * 2 + (refused_before > 0), 0)"
     return (
-        f"INSERT INTO {table} (`key`, {row} ON DUPLICATE KEY UPDATE {assignments}, "
-        f"step = step + 0 * LAST_INSERT_ID({report})"
+        f"INSERT INTO {table} (`key`, {row} ON DUPLICATE KEY UPDATE {assignments} "
+        f"+ 0 * LAST_INSERT_ID({report})"
     )
 
 

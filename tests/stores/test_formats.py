@@ -75,29 +75,37 @@ def test_a_row_of_the_local_file(algorithm):
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")
 def test_a_row_of_the_table(algorithm):
-    used, ends, hits = {
-        "fixed": (2, 60_000, None),
-        "sliding": (2, 61_000, "60cc59ddb80100000100000048d059ddb801000001000000"),
-        "token_bucket": (116_000, 60_000, "d0e958ddb801000000000000"),
-    }[algorithm]
+    key, value = GOLDEN[algorithm]
     (row,) = Counter.objects.using(get_engine().alias).values()
-    assert {**row, "hits": row["hits"] and row["hits"].hex()} == {
-        "key": GOLDEN[algorithm][0],
+    assert {**row, "state": bytes(row["state"])} == {
+        "key": key,
         "name": "golden",
         "label": "192.0.2.1",
-        "algorithm": algorithm,
-        "number": 2,
-        "capacity": 2,
-        "period": 60_000,
-        "shadow": False,
-        "cost": 1,
-        "used": used,
+        "policy": f'["{algorithm}", 2, 2, 60000, false, 1]',
+        "blocked_above": -1,
+        "used": 116_000 if algorithm == "token_bucket" else 2,
         "refused": 1,
-        "refused_until": START + 602_000,
-        "locked_until": START + 602_000,
-        "step": 1,
-        "hits": hits,
-        "ends": START + ends,
-        "expires": START + 602_000 + DAY,
         "refused_before": 0,
+        "expires": START + 602_000 + DAY,
+        "state": bytes.fromhex(value)[:-34],  # Less the policy, the title and the label.
+    }
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+@pytest.mark.parametrize("lockout", [None, "10m"], ids=["by upsert", "under a lock"])
+def test_a_row_of_a_plain_fixed_window(store, clock, lockout):
+    limit = Limit("2/m", name="golden", algorithm="fixed", lockout=lockout)
+    assert limit.hit("192.0.2.1") and limit.hit("192.0.2.1")
+    (row,) = Counter.objects.using(get_engine().alias).values()
+    assert row == {
+        "key": GOLDEN["fixed"][0],
+        "name": "golden",
+        "label": "192.0.2.1",
+        "policy": '["fixed", 2, 2, 60000, false, 1]',
+        "blocked_above": 1,
+        "used": 2,
+        "refused": 0,
+        "refused_before": 0,
+        "expires": START + 60_000,
+        "state": None,
     }

@@ -1,0 +1,63 @@
+"""A counter as a row of the table.
+
+A database plans each column of an upsert anew on every request. So only what SQL must reach has a
+column, and the rest is packed.
+"""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from ..core.algorithms import expiry
+from ..core.counters import EMPTY, HIT, Check, Policy, Record, State
+from .packing import pack_state, unpack_state
+
+# What to select for to_state and for to_record.
+STATE = ("policy", "used", "refused", "expires", "state")
+RECORD = ("key", "label", "name", *STATE)
+
+
+def to_columns(check: Check, state: State) -> dict[str, Any]:
+    policy = check.policy
+    expires = expiry(state, policy)
+    is_plain = state == _plain_state(state.used, state.refused, expires)
+    return {
+        "name": policy.title,
+        "label": check.label,
+        "policy": policy_text(policy),
+        "blocked_above": -1 if state.locked_until else blocked_above(policy),
+        "used": state.used,
+        "refused": state.refused,
+        "expires": expires,
+        "state": None if is_plain else pack_state(state),
+    }
+
+
+def policy_text(policy: Policy) -> str:
+    rate = policy.number, policy.capacity, policy.period
+    return json.dumps([policy.algorithm, *rate, policy.shadow, policy.cost])
+
+
+def blocked_above(policy: Policy) -> int:
+    return policy.capacity - policy.cost
+
+
+def to_state(policy: str, used: int, refused: int, expires: int, packed: Any) -> State:
+    if not policy:  # A placeholder, made to be locked.
+        return EMPTY
+    return unpack_state(bytes(packed)) if packed else _plain_state(used, refused, expires)
+
+
+def to_record(key: str, label: str, name: str, policy: str, *rest: Any) -> Record:
+    return Record(key, label, _to_policy(name, policy), to_state(policy, *rest))
+
+
+def _plain_state(used: int, refused: int, expires: int) -> State:
+    """What a row with no `state` holds: hits and a tally that all end at once, and no lockout."""
+    hits = HIT.pack(expires, used) if used else b""
+    return State(used, refused, expires if refused else 0, hits=hits)
+
+
+@lru_cache(maxsize=256)
+def _to_policy(name: str, text: str) -> Policy:
+    return Policy(name, *json.loads(text))
