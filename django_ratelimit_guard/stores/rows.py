@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..core.algorithms import expiry
+from ..core.choices import FIXED
 from ..core.counters import EMPTY, HIT, Check, Policy, Record, State
 from .packing import pack_state, unpack_state
 
@@ -20,7 +21,9 @@ RECORD = ("key", "label", "name", *STATE)
 def to_columns(check: Check, state: State) -> dict[str, Any]:
     policy = check.policy
     expires = expiry(state, policy)
-    is_plain = state == _plain_state(state.used, state.refused, expires)
+    is_plain = policy.algorithm == FIXED and state == _plain_state(
+        state.used, state.refused, expires
+    )
     return {
         "name": policy.title,
         "label": check.label,

@@ -56,6 +56,15 @@ def test_what_can_never_fit_is_told_one_period_and_uses_nothing(store, clock, al
 
 
 @each_algorithm
+@pytest.mark.parametrize(("number", "period"), [(4_000_000_000, "m"), (1000, "3650d")])
+def test_the_greatest_counts_and_periods_are_stored_whole(store, clock, algorithm, number, period):
+    limit = Limit(f"{number}/{period}", name="great", algorithm=algorithm, lockout="1m")
+    assert limit.hit("client", cost=number - 1).remaining == 1
+    assert passes(limit, 2) == 1
+    assert limit.peek("client").remaining == 0
+
+
+@each_algorithm
 def test_a_clock_that_steps_back_grants_nothing(store, clock, algorithm):
     limit = Limit("2/m", name="back", algorithm=algorithm)
     assert passes(limit, 1) == 1
