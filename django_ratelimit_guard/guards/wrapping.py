@@ -53,29 +53,26 @@ def _wrap(rule: Rule, view: Any) -> Any:
     # Of several rules on a view the innermost opens the transaction, once all have counted.
     opens_transaction = not isinstance(marker, OpenedLater)
     is_dispatch = getattr(view, "__name__", "") == "dispatch"
+    is_coroutine = iscoroutinefunction(view)
 
-    def begin(args: Any, kwargs: Any, is_async: bool) -> tuple[Any, bool]:
+    def limited(*args: Any, **kwargs: Any) -> Any:
         request, instance = args[0] if args else kwargs["request"], guard.instance
         if not isinstance(request, HttpRequest) and not hasattr(request, "META"):
             instance, request = args[:2]  # On a method, with no method_decorator.
         # An async view class has a dispatch() that looks sync and returns a coroutine.
-        is_async = is_async or (is_dispatch and getattr(instance, "view_is_async", False))
+        is_async = is_coroutine or (is_dispatch and getattr(instance, "view_is_async", False))
         call = partial(view, *args, **kwargs)
         alias = counter_alias()
         if alias and opens_transaction and not is_async and alias not in marker:
             call = within_request_transaction(request, alias, call)
-        place = guard.place(request, instance)
-        return Passage(request).serve(call, is_async, rule, place), is_async
-
-    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        return await begin(args, kwargs, True)[0]
-
-    def sync_wrapper(*args: Any, **kwargs: Any) -> Any:
-        serving, is_async = begin(args, kwargs, False)
+        serving = Passage(request).serve(call, is_async, rule, guard.place(request, instance))
         return serving if is_async else run(serving)
 
-    wrapper: Any = wraps(view)(async_wrapper if iscoroutinefunction(view) else sync_wrapper)
-    if opens_transaction and not iscoroutinefunction(view):
+    async def limited_coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await limited(*args, **kwargs)
+
+    wrapper: Any = wraps(view)(limited_coroutine if is_coroutine else limited)
+    if opens_transaction and not is_coroutine:
         wrapper._non_atomic_requests = OpenedLater(marker)
     # Ninja would look up a postponed annotation in this module, not in the view's.
     with suppress(NameError, AttributeError, TypeError, ValueError, SyntaxError):
