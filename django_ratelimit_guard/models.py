@@ -1,13 +1,22 @@
+from typing import Any
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .core.labels import MAX_LABEL
 
 
+class KeyField(models.CharField):
+    def db_type(self, connection: Any) -> str:
+        # To a "varchar" key on PostgreSQL, Django adds a second index, for LIKE. No query of ours
+        # would read it, and every request would pay for it.
+        return f"VARCHAR({self.max_length})"
+
+
 class Counter(models.Model):
     """One client's count on one limit. stores/rows.py reads and writes the columns."""
 
-    key = models.CharField(primary_key=True, max_length=191)
+    key = KeyField(primary_key=True, max_length=191)
     name = models.TextField(default="")
     label = models.TextField(default="")
     policy = models.TextField(default="")

@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+from django_ratelimit_guard.models import KeyField
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -43,7 +45,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Counter",
             fields=[
-                ("key", models.CharField(max_length=191, primary_key=True, serialize=False)),
+                ("key", KeyField(max_length=191, primary_key=True, serialize=False)),
                 ("name", models.TextField(default="")),
                 ("label", models.TextField(default="")),
                 ("policy", models.TextField(default="")),

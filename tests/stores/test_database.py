@@ -45,6 +45,12 @@ def test_a_fixed_window_is_one_statement(connection, serve, client, clock):
         clock.tick(pause)
 
 
+def test_a_request_has_two_indexes_to_keep(connection):
+    with connection.cursor() as cursor:
+        found = connection.introspection.get_constraints(cursor, Counter._meta.db_table).values()
+    assert sorted(each["columns"] for each in found) == [["expires"], ["key"]]
+
+
 def test_several_fixed_windows_are_one_statement_each(connection, serve, client):
     serve(*both_views("2/m", "5/h", "9/d"))
     with CaptureQueriesContext(connection) as queries:
