@@ -4,6 +4,7 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import unwrap
 from typing import Any
 
 from django.conf import settings
@@ -95,7 +96,8 @@ def _hasher(kind: str) -> hashlib.blake2b:
 
 
 def dotted_name(function: Any) -> str:
-    while isinstance(function, partial):
+    # Around a partial or a callable object, a decorator has no name to copy and keeps its own.
+    while isinstance(function := unwrap(function), partial):
         function = function.func
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}.{named.__qualname__}"

@@ -1,13 +1,16 @@
 """Which limits share a counter."""
 
+from functools import partial
+
 import pytest
 from django.http import HttpResponse
 from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.decorators.cache import never_cache
 
 from django_ratelimit_guard import Limit, ratelimit
-from tests.limiting.helpers import at_root, ok, passes
+from tests.limiting.helpers import async_ok, at_root, ok, passes, records
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -123,6 +126,28 @@ def test_stacked_decorators_do_not_share(serve, client, stack):
     rules = ratelimit("100/m", methods="GET"), ratelimit("5/m", methods="POST")
     serve(at_root(STACKS[stack](*rules)))
     assert [passes(client.get, 5), passes(client.post, 6)] == [5, 5]
+
+
+class Handler:
+    def __call__(self, request):
+        return HttpResponse()
+
+
+@pytest.mark.parametrize(
+    ("view", "name"),
+    [
+        (partial(ok, page=1), "tests.limiting.helpers.ok"),
+        (partial(async_ok, page=1), "tests.limiting.helpers.async_ok"),
+        (Handler(), f"{__name__}.Handler"),
+    ],
+)
+@pytest.mark.parametrize("inner", [ratelimit("9/h"), never_cache])
+def test_a_view_with_no_name_of_its_own_does_not_take_a_decorators(
+    serve, client, view, name, inner
+):
+    serve(at_root(ratelimit("2/m")(inner(view))))
+    client.get("/")
+    assert {record.policy.title for record in records()} == {name}
 
 
 def test_two_limits_of_one_rule_do_not_share(store, serve, client):
