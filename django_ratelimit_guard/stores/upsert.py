@@ -13,6 +13,7 @@ from ..core.algorithms import leaving_time
 from ..core.choices import FIXED
 from ..core.counters import Check, Policy, Verdict
 from ..models import Counter
+from .cursors import reused_cursor
 from .rows import blocked_above, policy_text
 
 
@@ -29,7 +30,7 @@ def can_upsert(connection: BaseDatabaseWrapper, check: Check) -> bool:
 def upsert(connection: BaseDatabaseWrapper, check: Check, now: int) -> Verdict | None:
     key, label, cost, policy = check
     ends, mysql = leaving_time(policy, now), connection.vendor == "mysql"
-    with connection.cursor() as cursor:
+    with reused_cursor(connection) as cursor:
         cursor.execute(_statement(mysql, policy, cost, ends), (key, policy.title, label))
         row = _unpack_insert_id(cursor.lastrowid) if mysql else cursor.fetchone()
     if row is None:

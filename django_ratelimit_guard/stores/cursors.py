@@ -1,0 +1,20 @@
+"""One cursor per PostgreSQL connection: psycopg looks up its converters anew for each cursor."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
+
+_KEPT = "ratelimit_guard_cursor"
+
+
+def reused_cursor(connection: BaseDatabaseWrapper) -> AbstractContextManager[CursorWrapper]:
+    # Query logs, debugging tools and TestCase watch cursor(), so they have to see it called.
+    if connection.vendor != "postgresql" or connection.queries_logged or connection.in_atomic_block:
+        return connection.cursor()
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    cursor = getattr(connection, _KEPT, None)
+    if cursor is None or cursor.connection is not connection.connection:
+        setattr(connection, _KEPT, cursor := connection.cursor())
+    return nullcontext(cursor)
