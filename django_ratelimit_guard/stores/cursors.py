@@ -9,8 +9,13 @@ _KEPT = "ratelimit_guard_cursor"
 
 
 def reused_cursor(connection: BaseDatabaseWrapper) -> AbstractContextManager[CursorWrapper]:
-    # Query logs, debugging tools and TestCase watch cursor(), so they have to see it called.
-    if connection.vendor != "postgresql" or connection.queries_logged or connection.in_atomic_block:
+    # Others act on each call of cursor(): a backend may choose a tenant's schema there, and query
+    # logs, debugging tools and TestCase watch it.
+    if (
+        connection.settings_dict["ENGINE"] != "django.db.backends.postgresql"
+        or connection.queries_logged
+        or connection.in_atomic_block
+    ):
         return connection.cursor()
     connection.close_if_health_check_failed()
     connection.ensure_connection()

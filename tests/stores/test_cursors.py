@@ -1,7 +1,10 @@
 """The cursor that a PostgreSQL connection keeps between requests."""
 
+import sys
+
 import pytest
 from django.db import close_old_connections, connections, transaction
+from django.db.backends.postgresql import base
 from django.test.utils import CaptureQueriesContext
 
 from django_ratelimit_guard import Limit
@@ -84,3 +87,9 @@ def test_a_transaction_opens_a_cursor_of_its_own(connect):
         cursors = cursors_used(connection, remaining)
     assert cursors
     assert kept not in cursors
+
+
+def test_another_backend_is_asked_for_each_cursor(connect, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tenants.base", base)
+    first, second = cursors_used(connect(ENGINE="tenants"), lambda: (remaining(), remaining()))
+    assert first is not second
