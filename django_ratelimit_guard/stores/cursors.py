@@ -9,12 +9,12 @@ _KEPT = "ratelimit_guard_cursor"
 
 
 def reused_cursor(connection: BaseDatabaseWrapper) -> AbstractContextManager[CursorWrapper]:
-    # Others act on each call of cursor(): a backend may choose a tenant's schema there, and query
-    # logs, debugging tools and TestCase watch it.
     if (
+        # Another backend may choose a tenant's schema each time it opens a cursor.
         connection.settings_dict["ENGINE"] != "django.db.backends.postgresql"
+        or "cursor" in vars(connection)  # Replaced by a debugging tool or a test case.
         or connection.queries_logged
-        or connection.in_atomic_block
+        or connection.allow_thread_sharing
     ):
         return connection.cursor()
     connection.close_if_health_check_failed()

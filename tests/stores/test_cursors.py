@@ -1,6 +1,7 @@
 """The cursor that a PostgreSQL connection keeps between requests."""
 
 import sys
+from functools import partial
 
 import pytest
 from django.db import close_old_connections, connections, transaction
@@ -80,16 +81,32 @@ def test_the_query_log_has_just_the_statements_made_while_it_was_on(connect):
         assert len(connection.queries) == round_
 
 
-def test_a_transaction_opens_a_cursor_of_its_own(connect):
+def test_the_cursor_outlives_a_rollback(connect):
     connection = connect()
-    [kept] = cursors_used(connection, remaining)
     with transaction.atomic(connection.alias):
-        cursors = cursors_used(connection, remaining)
-    assert cursors
-    assert kept not in cursors
+        assert remaining() == 8
+        connection.set_rollback(True)
+    assert remaining() == 8
+
+
+def opens_a_cursor_each_time(connection):
+    first, second = cursors_used(connection, lambda: (remaining(), remaining()))
+    return first is not second
 
 
 def test_another_backend_is_asked_for_each_cursor(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "tenants.base", base)
-    first, second = cursors_used(connect(ENGINE="tenants"), lambda: (remaining(), remaining()))
-    assert first is not second
+    assert opens_a_cursor_each_time(connect(ENGINE="tenants"))
+
+
+def test_a_tool_that_replaces_cursor_is_asked_for_each_one(connect):
+    connection = connect()
+    assert not opens_a_cursor_each_time(connection)
+    connection.cursor = partial(connection.cursor)
+    assert opens_a_cursor_each_time(connection)
+
+
+def test_threads_that_share_a_connection_share_no_cursor(connect):
+    connection = connect()
+    connection.inc_thread_sharing()
+    assert opens_a_cursor_each_time(connection)
