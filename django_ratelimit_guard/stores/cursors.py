@@ -1,4 +1,4 @@
-"""One cursor per PostgreSQL connection: psycopg looks up its converters anew for each cursor."""
+"""One cursor per PostgreSQL connection, since psycopg is slow to set one up."""
 
 from contextlib import AbstractContextManager, nullcontext
 
