@@ -19,6 +19,12 @@ store         "sqlite", "postgres", "mariadb", "redis" or "local", configured an
               are always on "default". Without `store`, a test has the defaults, on SQLite.
 postgres, mariadb   Add the alias of that name, migrated and empty, for this test only.
 redis_server  The Redis of `store`. It is shared: to kill or reconfigure one, start your own.
+own_redis     own_redis(*config, **options) starts a Redis to break, and makes it the store.
+any_client    A client under WSGI, and one under ASGI. A view's exception gives a 500.
+error_pages   `client` too gives a 500 for a view's exception.
+no_middleware, atomic_requests   The site lacks our middleware, or has ATOMIC_REQUESTS.
+checks        Serves tests/login/urls.py, with the user alice. Call it for the number of real
+              password checks so far. Every test in tests/login has it.
 start         start(Redis()) starts any server below, and stops it after the test.
 site          site(...) starts a Site with this test's DATABASES, CACHES and RATELIMIT_GUARD, so
               the test and the workers see the same users and counters. Workers have real time.
@@ -51,9 +57,13 @@ from types import ModuleType
 
 import freezegun
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import connections
+from django.test import AsyncClient, Client
 
 from django_ratelimit_guard import testing
+from tests.login.hashers import RIGHT
+from tests.login.rules import RULES
 from tests.support.databases import MariaDB, Postgres
 from tests.support.redis_servers import Redis
 from tests.support.sites import Site
@@ -116,7 +126,8 @@ def transactional_db():
 @pytest.fixture(autouse=True)
 def clean_slate(django_db_setup, configure):
     with tempfile.TemporaryDirectory(prefix="rlg-local-") as folder:
-        configure(LOCAL_PATH=f"{folder}/local.sqlite3")
+        # A busy machine must not look like an outage. Tests of TIMEOUT set their own.
+        configure(LOCAL_PATH=f"{folder}/local.sqlite3", TIMEOUT=30)
         empty_tables("default")
         testing.reset()
         yield
@@ -232,3 +243,60 @@ def page(monkeypatch):
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     with chromium() as browser:
         yield browser.new_page()
+
+
+@pytest.fixture
+def no_middleware(settings):
+    settings.MIDDLEWARE = [each for each in settings.MIDDLEWARE if "ratelimit_guard" not in each]
+
+
+class AsgiClient:
+    """Django's AsyncClient, for a test that isn't async."""
+
+    def __init__(self):
+        self.inner = AsyncClient(raise_request_exception=False)
+
+    def __getattr__(self, method):
+        async def send(*arguments, **options):
+            return await getattr(self.inner, method)(*arguments, **options)
+
+        return async_to_sync(send)
+
+
+@pytest.fixture(params=["wsgi", "asgi"])
+def any_client(request):
+    return Client(raise_request_exception=False) if request.param == "wsgi" else AsgiClient()
+
+
+@pytest.fixture
+def atomic_requests(monkeypatch):
+    monkeypatch.setitem(connections["default"].settings_dict, "ATOMIC_REQUESTS", True)
+
+
+@pytest.fixture
+def own_redis(start, configure):
+    """Starts a Redis that the test may break, and makes it the store."""
+
+    def use(*config, **options):
+        server = start(Redis(*config, **options))
+        configure(STORE="redis", REDIS_URL=server.url)
+        return server
+
+    return use
+
+
+@pytest.fixture
+def error_pages(client):
+    client.raise_request_exception = False
+
+
+@pytest.fixture
+def checks(settings, configure, tmp_path, django_user_model):
+    tally = tmp_path / "checks"
+    tally.touch()
+    settings.PASSWORD_CHECKS = str(tally)
+    settings.PASSWORD_HASHERS = ["tests.login.hashers.CountingHasher"]
+    settings.ROOT_URLCONF = "tests.login.urls"
+    configure(RULES=RULES)
+    django_user_model.objects.create_superuser("alice", "alice@example.com", RIGHT)
+    return lambda: tally.stat().st_size

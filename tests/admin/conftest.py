@@ -1,0 +1,1 @@
+from tests.operations.conftest import alice, patience  # noqa: F401

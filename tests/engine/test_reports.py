@@ -1,0 +1,91 @@
+import logging
+import re
+from functools import partial
+from pathlib import Path
+
+import pytest
+from django.urls import path
+from prometheus_client import REGISTRY
+
+from django_ratelimit_guard import Limit, ratelimit, signals, unlock
+from django_ratelimit_guard.signals import limit_exceeded
+from tests.operations.helpers import hit, view
+from tests.support.redis_servers import Redis
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "monitoring.md").read_text()
+API = Limit("1/m", name="api")
+
+
+def test_each_refusal_is_signalled_even_past_a_failing_receiver(store, clock, serve, client):
+    heard = []
+
+    def fail(**kwargs):
+        raise RuntimeError
+
+    def listen(request, decision, **kwargs):
+        heard.append((request.path, decision.name, decision.retry_after))
+
+    serve(path("x/", ratelimit(API, Limit("0/m", shadow=True))(view)))
+    for receiver in (fail, listen):
+        limit_exceeded.connect(receiver)
+    statuses = [client.get("/x/").status_code for _ in range(31)]
+    for receiver in (fail, listen):
+        limit_exceeded.disconnect(receiver)
+    assert statuses == [200] + [429] * 30
+    assert heard == [("/x/", "api", 60)] * 30
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_a_block_and_an_unlock_are_logged_once_with_fields(shadow, clock, serve, client, caplog):
+    caplog.set_level(logging.INFO, "django_ratelimit_guard")
+    serve(path("x/", ratelimit("1/m", name="api", shadow=shadow)(view)))
+    for _ in range(4):
+        client.get("/x/")
+    unlock("127.0.0.1", name="api")
+    blocked, unlocked = (vars(r) for r in caplog.records if r.name == "django_ratelimit_guard")
+    both = {"limit_name": "api", "client": "127.0.0.1"}
+    numbers = {"limit": 1, "window": 60, "retry_after": 60}
+    rest = {"event": "blocked", "route": "/x/", "shadow": shadow, "degraded": False}
+    assert blocked.items() >= (both | numbers | rest).items()
+    assert unlocked.items() >= (both | {"event": "unlocked", "count": 1, "actor": ""}).items()
+
+
+def test_the_manual_lists_every_event():
+    source = "".join(file.read_text() for file in ROOT.glob("django_ratelimit_guard/**/*.py"))
+    events = set(re.findall(r'(?:"event": |_fields\()"(\w+)"', source))
+    assert len(events) > 5
+    assert [event for event in events if f"| `{event}` |" not in MANUAL] == []
+
+
+def test_the_prometheus_recipe(start, configure, request, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("django_ratelimit_guard"), "handlers", [])
+    recipe = {}
+    exec(re.search(r"```python\n(.*?)```", MANUAL, re.S)[1], recipe)
+    request.addfinalizer(recipe.clear)  # Receivers are held weakly.
+    server, value = start(Redis()), REGISTRY.get_sample_value
+    configure(STORE="redis", REDIS_URL=server.url)
+    daily = Limit("1/d", name="api")
+    hit(daily, "192.0.2.1", 4)
+    assert value("ratelimit_refusals_total", {"limit": "api"}) == 3
+    assert value("ratelimit_blocks_total", {"limit": "api", "shadow": "False"}) == 1
+    server.kill()
+    hit(daily, "192.0.2.2")
+    assert value("ratelimit_store_down") == 1
+    server.start()
+    hit(daily, "192.0.2.3")
+    assert value("ratelimit_store_down") == 0
+
+
+def test_a_raising_receiver_that_is_no_plain_function(serve, client, clock):
+    def notify(channel, **kwargs):
+        raise ConnectionError(channel)
+
+    receiver = partial(notify, "alerts")
+    serve(path("x/", ratelimit("0/m")(view)))
+    client.raise_request_exception = False
+    signals.limit_exceeded.connect(receiver)
+    try:
+        assert client.get("/x/").status_code == 429
+    finally:
+        signals.limit_exceeded.disconnect(receiver)

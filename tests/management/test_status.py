@@ -1,0 +1,52 @@
+"""ratelimit_status."""
+
+from django_ratelimit_guard import Limit
+from tests.operations.helpers import hit, log_in, run, status
+
+MINUTE = Limit("1/m", name="minute")
+
+
+def test_status(store, clock):
+    hit(Limit("5/m", name="api"), "192.0.2.1", 2)
+    hit(MINUTE, "192.0.2.2", 4)
+    clock.tick(18)
+    assert run("ratelimit_status").splitlines() == [
+        "Limit   Client     Used  Refused  State        Wait",
+        "------  ---------  ----  -------  -----------  ----------",
+        "minute  192.0.2.2  1/1   3        Blocked      42 seconds",
+        "api     192.0.2.1  2/5   0        Not blocked  -",
+    ]
+    (blocked,) = status("--blocked")
+    expected = {"name": "minute", "label": "192.0.2.2", "used": 1, "limit": 1, "refused": 3}
+    assert blocked.items() >= {**expected, "blocked": True, "retry_after": 42}.items()
+    assert status("192.0.2.1", "--blocked") == status("") == []
+    assert run("ratelimit_status", "nobody") == "No live counter matches.\n"
+
+
+def test_status_of_a_bucket_and_of_a_lockout(store, clock):
+    hit(Limit("1/s", name="bucket", algorithm="token_bucket", burst=20), "192.0.2.1", 10)
+    hit(Limit("1/s", name="locking", lockout="1h"), "192.0.2.1", 2)
+    clock.tick(4)
+    fields = "name", "used", "limit", "blocked", "retry_after"
+    assert [tuple(map(each.get, fields)) for each in status()] == [
+        ("locking", 0, 1, True, 3596),
+        ("bucket", 6, 20, False, 0),
+    ]
+
+
+def test_escapes_and_newlines_forge_no_lines(store, clock, caplog):
+    name = "eve\x1b[2J\nforged\u202e"
+    caplog.set_level("INFO", "django_ratelimit_guard")
+    log_in(name, times=6)
+    table = run("ratelimit_status", name)
+    assert len(table.splitlines()) == 4
+    assert r"eve\x1b[2j\nforged\u202e" in table
+    assert run("ratelimit_unlock", name) == "Cleared 2 counters.\n"
+    ours = [record for record in caplog.records if record.name == "django_ratelimit_guard"]
+    assert [record.event for record in ours] == ["blocked", "unlocked"]
+    assert all((record.getMessage() + record.client).isprintable() for record in ours)
+
+
+def test_a_client_that_a_fixed_cost_refuses_is_listed_as_blocked(clock):
+    assert not hit(Limit("10/h", name="export", cost=3), "192.0.2.1", 4)
+    assert len(status("--blocked")) == 1

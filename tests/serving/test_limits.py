@@ -1,0 +1,89 @@
+"""hit(), peek() and reset()."""
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.contrib.auth.models import User
+from django.core.exceptions import ImproperlyConfigured
+from django.http import JsonResponse
+
+from django_ratelimit_guard import Limit, ratelimit
+from tests.serving.helpers import at_root, records
+from tests.support.servers import reserve_port
+
+pytestmark = pytest.mark.usefixtures("clock")
+
+
+@pytest.fixture(params=["sync", "async"])
+def call(request):
+    """Calls a method, or its async twin."""
+    if request.param == "sync":
+        return lambda owner, name, *arguments: getattr(owner, name)(*arguments)
+    return lambda owner, name, *arguments: async_to_sync(getattr(owner, f"a{name}"))(*arguments)
+
+
+def test_hit_peek_refund_and_reset(store, call):
+    limit = Limit("3/m", name="n")
+    assert call(limit, "peek", "x").remaining == 3
+    assert records() == []
+    assert call(limit, "hit", "x").remaining == 2
+    decision = call(limit, "hit", "x", 2)
+    assert (decision.allowed, decision.remaining, decision.retry_after) == (True, 0, 0)
+    before = records()
+    assert call(limit, "peek", "x").retry_after == 60
+    assert [each.state for each in records()] == [each.state for each in before]
+    refusal = call(limit, "hit", "x")
+    assert not refusal
+    for each in (refusal, decision, decision):
+        call(each, "refund")
+    assert call(limit, "peek", "x").remaining == 2
+    call(limit, "hit", "y")
+    call(limit, "reset", "x")
+    assert [call(limit, "peek", who).remaining for who in "xy"] == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("ip", "2001:DB8:0::ffff"),
+        ("user", "7"),
+        ("user", 7),
+        ("global", "anyone"),
+        ("header:X-Key", "secret"),
+        ("field:name", " ALICE "),
+        (("query:q", "ip"), ("cats", "2001:db8::2")),
+        (lambda request: "team", "team"),
+    ],
+)
+def test_a_request_and_its_value_reach_one_counter(rf, call, key, value):
+    request = rf.post("/?q=cats", {"name": "alice"}, HTTP_X_KEY="secret", REMOTE_ADDR="2001:db8::1")
+    request.user = User(pk=7, username="alice")
+    limit = Limit("1/m", key=key, name="n")
+    assert call(limit, "hit", request)
+    assert not call(limit, "hit", value)
+
+
+def test_hit_charges_again_after_the_decorator(serve, client):
+    limit = Limit("5/m", name="n")
+    serve(at_root(ratelimit(limit)(lambda request: JsonResponse(limit.hit(request).as_dict()))))
+    assert client.get("/").json()["remaining"] == 3
+
+
+def test_reset_does_not_raise_in_an_outage(configure, call):
+    configure(STORE="redis", REDIS_URL=f"redis://127.0.0.1:{reserve_port()}")
+    limit = Limit("1/m", name="n")
+    assert limit.hit("x").degraded
+    call(limit, "reset", "x")
+    assert limit.hit("x")
+
+
+def test_misuse_is_explained():
+    with pytest.raises(ImproperlyConfigured, match="needs a name="):
+        Limit("1/m").hit("x")
+    with pytest.raises(ValueError, match="takes 2"):
+        Limit("1/m", key=("ip", "user"), name="n").hit("x")
+    with pytest.raises(ValueError, match="-1"):
+        Limit("1/m", name="n").hit("x", cost=-1)
+    with pytest.raises(TypeError, match="needs a request"):
+        Limit(lambda request: "1/m", name="n").hit("x")
+    with pytest.raises(TypeError, match=r"user\.pk"):
+        Limit("1/m", key="user", name="n").hit(User(pk=1))

@@ -1,0 +1,82 @@
+import sys
+
+import pytest
+from django.db import transaction
+from django.http import HttpResponse
+
+from django_ratelimit_guard import Limit, ratelimit, testing
+from django_ratelimit_guard.transactions import write_postponed
+from tests.contrib.helpers import labels
+from tests.support.projects import python_blocks, run
+from tests.support.redis_servers import Redis
+from tests.support.servers import reserve_port
+
+LIMIT = Limit("1/m", name="jobs", lockout="1h")
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-W", "error", "-p", "no:hypothesispytest"]
+
+
+def test_reset_clears_counters_lockouts_and_the_flood_shield(store, clock):
+    assert sum(LIMIT.hit("alice").allowed for _ in range(30)) == 1
+    testing.reset()
+    assert LIMIT.hit("alice")
+
+
+def test_reset_finds_counters_wherever_the_clock_is(store, clock):
+    LIMIT.hit("alice")
+    clock.tick(3600)
+    testing.reset()
+    clock.tick(-3600)
+    assert LIMIT.hit("alice")
+
+
+def test_reset_spares_other_prefixes(store, configure, clock):
+    LIMIT.hit("alice")
+    configure(PREFIX="other")
+    testing.reset()
+    configure(PREFIX="rlg")
+    assert not LIMIT.hit("alice")
+
+
+def test_reset_clears_the_fallback(configure, start, clock):
+
+    server = start(Redis())
+    configure(STORE="redis", REDIS_URL=server.url)
+    server.kill()
+    assert LIMIT.hit("alice").degraded
+    server.start()
+    testing.reset()
+    configure(REDIS_URL=f"redis://127.0.0.1:{reserve_port()}")
+    assert LIMIT.hit("alice")
+
+
+def test_reset_leaves_no_write_waiting_for_a_transaction(rf):
+    with transaction.atomic():
+        ratelimit("1/m")(lambda request: HttpResponse())(rf.get("/"))
+        transaction.set_rollback(True)
+    testing.reset()
+    write_postponed()
+    assert labels() == []
+
+
+def test_the_plugin_does_nothing_in_a_project_without_django(tmp_path):
+    (tmp_path / "test_plain.py").write_text(
+        "def test_plain(request):\n"
+        "    assert request.config.pluginmanager.hasplugin('ratelimit_guard')\n"
+        "    assert 'ratelimit_guard' not in request.fixturenames\n"
+    )
+    assert "1 passed" in run(*PYTEST, "-p", "no:django", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("chosen", ["database", "local"])
+def test_the_code_in_the_manual(tmp_path, chosen):
+    blocks = python_blocks("docs/testing.md")
+    blocks["settings.py"] = f"""
+SECRET_KEY = "x"
+ROOT_URLCONF = "urls"
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django_ratelimit_guard"]
+DATABASES = {{"default": {{"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}}}
+RATELIMIT_GUARD = {{"STORE": {chosen!r}, "LOCAL_PATH": {str(tmp_path / "own" / "file")!r}}}
+{blocks.pop("test_settings.py")}"""
+    for name, code in blocks.items():
+        (tmp_path / name).write_text(code)
+    assert "4 passed" in run(*PYTEST, "--ds", "settings", cwd=tmp_path)

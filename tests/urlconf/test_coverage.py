@@ -1,0 +1,35 @@
+"""Which rules cover which URLs."""
+
+from django.urls import path, re_path
+from django.utils.decorators import method_decorator
+from django.views import View
+
+from django_ratelimit_guard import (
+    ratelimit,
+)
+from django_ratelimit_guard.guards.coverage import route_coverage
+from tests.serving.helpers import ok
+
+
+def test_coverage_lists_rules_in_the_order_that_they_apply(configure, serve):
+    @method_decorator(ratelimit("1/m"), name="dispatch")
+    @method_decorator(ratelimit("2/m"), name="post")
+    class Page(View):
+        def post(self, request):
+            return ok(request)
+
+    serve(
+        path("api/page", Page.as_view(), name="page"),
+        path("api/<int:pk>", ok),
+        re_path("^health$", ok),
+        path("other", ok),
+        alone=True,
+    )
+    rules = {"page": ratelimit("3/m", methods="GET"), "/api/7": "4/m", "/api/*": "5/m"}
+    configure(RULES={**rules, "/health": None, "*": "6/m"})
+    assert {c.route.pattern: [source for source, _ in c.rules] for c in route_coverage()} == {
+        "/api/page": ["page", "/api/*", "decorator", "decorator on post()"],
+        "/api/<int:pk>": ["/api/7", "/api/*"],
+        "/health": [],
+        "/other": ["*"],
+    }
