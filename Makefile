@@ -33,8 +33,8 @@ messages: $(VENV)/.installed-demo
 
 NEEDS_demo := --editable .
 NEEDS_redis := --editable '.[redis]'
-NEEDS_test := $(NEEDS_redis) --group test --group lint
-NEEDS_bench := $(NEEDS_redis) --group test --group bench
+NEEDS_test := --editable '.[redis,challenge]' --group test --group lint
+NEEDS_bench := $(NEEDS_test) --group bench
 NEEDS_matrix := --group matrix
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip

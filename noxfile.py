@@ -43,8 +43,10 @@ def add_session(django, python, redis):
     @nox.session(name=name, python=interpreter(python), tags=[f"django{django}"])
     def run_tests(session):
         groups = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "test")
-        session.install("-e", ".[redis]", f"django=={django}.*", f"redis=={redis}.*", *groups)
-        session.run("pytest", "-n", "2", "-W", "error", *session.posargs)
+        session.install(
+            "-e", ".[redis,challenge]", f"django=={django}.*", f"redis=={redis}.*", *groups
+        )
+        session.run("pytest", "-n", "2", "-W", "error", "-m", "", *session.posargs)
 
 
 for django, supported in PYTHONS.items():

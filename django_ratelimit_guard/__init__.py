@@ -3,10 +3,11 @@
 from .clients.address import client_ip
 from .core.decisions import Decision
 from .core.exceptions import RateLimitExceeded
-from .decorators import guard_login, guard_password_reset, ratelimit
-from .engine.limits import Limit
-from .engine.visits import get_decision
+from .decorators import ratelimit
+from .login.decorators import guard_login, guard_password_reset
 from .operations import unlock
+from .serving.limits import Limit
+from .serving.state import get_decision
 
 __all__ = [
     "Decision",

@@ -7,7 +7,7 @@ from django.core.signals import request_finished
 from django.db import close_old_connections
 from django.utils.translation import gettext_lazy as _
 
-from .guards.login import on_logged_in
+from .login.guards import on_logged_in
 from .transactions import write_postponed
 
 
@@ -19,7 +19,7 @@ class RateLimitGuardConfig(AppConfig):
         from .checks import check_settings
 
         user_logged_in.connect(on_logged_in)
-        # Postponed writes need their connection, so they go ahead of Django's closing of it.
+        # Postponed writes need their connection, so they must run before Django closes it.
         was_connected = request_finished.disconnect(close_old_connections)
         request_finished.connect(write_postponed)
         if was_connected:

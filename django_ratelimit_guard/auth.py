@@ -6,21 +6,21 @@ from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.forms import PasswordResetForm
 from django.http import HttpRequest, HttpResponse
 
-from .guards import devices
-from .guards.backends import guarded
-from .guards.resets import may_send_mail
+from .login import devices
+from .login.backend import aguarded, guarded
+from .login.resets import may_send_mail
 
 
 class GuardedBackendMixin:
     """Applies LOGIN_LIMITS inside authenticate() and aauthenticate()."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        # Wrapped, not overridden: Django picks backends by their signature, and a subclass's own
-        # authenticate() would run ahead of a mixin's.
+        # We wrap the methods instead of overriding them, because Django picks backends by their
+        # signature, and a subclass's own authenticate() would run ahead of a mixin's.
         super().__init_subclass__(**kwargs)
-        for name, is_async in (("authenticate", False), ("aauthenticate", True)):
+        for name, wrap in (("authenticate", guarded), ("aauthenticate", aguarded)):
             if hasattr(cls, name):
-                setattr(cls, name, guarded(getattr(cls, name), is_async))
+                setattr(cls, name, wrap(getattr(cls, name)))
 
 
 class GuardedModelBackend(GuardedBackendMixin, ModelBackend):

@@ -4,9 +4,9 @@ from django.contrib.auth import urls, views
 from django.urls import URLPattern
 
 from .auth import GuardedPasswordResetForm, TrustDeviceMixin
-from .decorators import guard_login
-from .guards.resets import ResetRule
-from .guards.wrapping import Decorator
+from .decorators import Decorator
+from .login.decorators import guard_login
+from .login.resets import ResetRule
 
 
 @guard_login

@@ -1,5 +1,7 @@
 """django-ratelimit 4's interface, on our engine. docs/migrating.md lists the differences."""
 
+import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,21 +15,21 @@ from django.utils.module_loading import import_string
 
 from .clients import keys
 from .clients.address import client_ip, is_exempt
-from .clients.bodies import read_field
+from .clients.bodies import django_request, read_field
 from .core.addresses import canonical
-from .core.bridge import blocking, outside_event_loop, run
+from .core.callables import outside_event_loop
 from .core.choices import FIXED
 from .core.counters import Check
 from .core.decisions import UNLIMITED, Decision
 from .core.exceptions import StoreError
 from .core.folding import fold
-from .core.rates import Rate, RateLike, parse_rate
+from .core.rates import MAX_NUMBER, MAX_SECONDS, Rate, RateLike, parse_rate
+from .decorators import Decorator, View
 from .engine.clock import clock
 from .engine.engine import get_engine
-from .engine.limits import Limit, Place
-from .engine.visits import Visit, last_visit
-from .guards.rules import Rule
-from .guards.wrapping import Decorator, View
+from .serving.limits import Limit, Scope
+from .serving.rules import Rule
+from .serving.state import RequestState, last_state
 
 __all__ = ["ALL", "UNSAFE", "Ratelimited", "get_usage", "is_ratelimited", "ratelimit"]
 
@@ -68,7 +70,7 @@ def is_ratelimited(
     increment: bool = False,
 ) -> bool:
     """Whether more requests have been counted than the rate allows."""
-    if increment:  # The refusals needn't be read.
+    if increment:  # The decision tells, so we needn't read the tally of refusals.
         return not outside_event_loop(_Quota(group, fn, key, rate, method).ask, request, True)[0]
     usage = get_usage(request, group, fn, key, rate, method)
     return bool(usage and usage["should_limit"])
@@ -93,6 +95,7 @@ def get_usage(
     count = limit - (decision.remaining or 0)
     if not decision.allowed:
         count += max(outside_event_loop(_refusals, check, decision.degraded), increment)
+    limit = quota.number  # It may be more than a store can hold, as sys.maxsize is.
     time_left = window - int(time.time()) % window
     return {"count": count, "limit": limit, "should_limit": count > limit, "time_left": time_left}
 
@@ -110,23 +113,24 @@ class _Quota(Rule):
         super().__init__((), methods=None if method == ALL else method, block=block)
         self.group = _default_group(fn) if group is None else group
         is_path = isinstance(rate, str) and "." in rate and "/" not in rate
-        self.rate = rate if rate is None or is_path or callable(rate) else parse_rate(rate)
-        self.key = key
-        _reader(key)  # A bad key fails here, at start-up.
+        self.rate = rate if rate is None or is_path or callable(rate) else _to_rate(rate)
+        self.read_key, self.may_block = _reader(key), True
+        self.number = 0  # The last rate's, for get_usage(), which builds a _Quota for each call.
 
-    async def apply(self, request: Any, place: Place, visit: Visit, is_async: bool) -> None:
-        decision, _ = await blocking(is_async, self.ask, request, True)
+    def decide(self, request: Any, state: RequestState, scope: Scope) -> None:
+        decision, _ = self.ask(request, True)
         request.limited = not decision or getattr(request, "limited", False)
         if self.block and not decision:
             raise _imported(getattr(settings, "RATELIMIT_EXCEPTION_CLASS", Ratelimited))()
 
     def ask(self, request: HttpRequest, increment: bool) -> tuple[Decision, Check | None]:
-        engine, visit = get_engine(), last_visit(request)
         if (check := self._check(request)) is None:
             return UNLIMITED, None
-        if increment:
-            return run(engine.charge([check], request, visit, None, False, True)), check
-        return run(engine.peek([check], visit, False)), check
+        if not increment:
+            return get_engine().peek([check], last_state(request)), check
+        # Tests written for django-ratelimit pass mocks, which have no address or route to report.
+        real = request if isinstance(django_request(request), HttpRequest) else None
+        return get_engine().hit([check], real, last_state(request), None, True), check
 
     def _check(self, request: HttpRequest) -> Check | None:
         is_off = is_exempt(request) or not getattr(settings, "RATELIMIT_ENABLE", True)
@@ -135,21 +139,32 @@ class _Quota(Rule):
         rate = _imported(self.rate)
         if (rate := rate(self.group, request) if callable(rate) else rate) is None:
             return None
-        rate = parse_rate(rate)
-        place = Place(f"compat {self.group} {rate.number} {sorted(self.methods or ())}", self.group)
-        return _limit(rate, self.group, self.key).check(request, place, 0)
+        number, seconds = _to_rate(rate)
+        self.number = number
+        if (part := self.read_key(self.group, request)) is None:
+            return None
+        scope = Scope(f"compat {self.group} {number} {sorted(self.methods or ())}", self.group)
+        return _limit(min(number, MAX_NUMBER), seconds).check_part(part, request, scope)
+
+
+def _to_rate(rate: Any) -> Rate:
+    """django-ratelimit takes any two numbers, such as (sys.maxsize, 86400.0)."""
+    if isinstance(rate, tuple) and len(rate) == 2 and all(isinstance(n, int | float) for n in rate):
+        number, seconds = int(min(rate[0], sys.maxsize)), math.ceil(min(rate[1], MAX_SECONDS))
+        return Rate(number, parse_rate((min(number, MAX_NUMBER), seconds)).seconds)
+    return parse_rate(rate)
 
 
 @lru_cache(maxsize=1024)
-def _limit(rate: Rate, group: str, key: _Key) -> Limit:
-    # One name for every key: keys that give the same value share a counter.
-    reader = keys.Reader("compat", keys.EXACT, partial(_reader(key), group))
-    return Limit(rate, reader, algorithm=FIXED)
+def _limit(number: int, seconds: int) -> Limit:
+    # Every key has this one name, so keys that give the same value share a counter.
+    key = keys.Reader("compat", keys.EXACT, lambda request: None)
+    return Limit((number, seconds), key, algorithm=FIXED)
 
 
 def _reader(key: _Key) -> Callable[[str, Any], keys.Part | None]:
     source, _, name = str(key).partition(":")
-    if key in ("ip", "user", "user_or_ip"):
+    if isinstance(key, str) and key in ("ip", "user", "user_or_ip"):
         return _address if key == "ip" else _user
     if name and source == "post":
         # The value stays out of the label, since sites count by "post:password" too.
@@ -167,7 +182,7 @@ def _reader(key: _Key) -> Callable[[str, Any], keys.Part | None]:
 
 def _call(key: _Key, group: str, request: HttpRequest) -> keys.Part:
     value = _imported(key)(group, request)
-    # Masked, as django-ratelimit stores no value readable. Even "" is the site's own choice.
+    # We mask it, as django-ratelimit stores nothing readable. There, "" is one shared counter.
     return keys.make_part(keys.SECRET, "" if value is None else str(value) or "*")
 
 
@@ -195,7 +210,7 @@ def _default_group(fn: Any) -> str:
 def _refusals(check: Check, degraded: bool) -> int:
     """Those that the store has tallied in this window, and those answered from memory."""
     engine = get_engine()
-    engine.write_pending()
+    engine.write_tallies()
     with suppress(StoreError):
         [state] = ((degraded and engine.fallback) or engine.store).read([check.key])
         return state.refused_at(clock())

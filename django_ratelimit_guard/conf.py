@@ -16,7 +16,7 @@ from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from .core.addresses import Networks
-from .core.bridge import require_sync
+from .core.callables import require_sync
 from .core.choices import ALGORITHMS, FIXED, OUTAGE_POLICIES, SLIDING, choose, suggest
 from .core.rates import is_whole, parse_lockout, parse_rate
 
@@ -26,6 +26,8 @@ logger = logging.getLogger("django_ratelimit_guard")
 
 LOGIN_LIMITS = {"pair": "5/15m", "address": "50/15m", "account": "30/h", "lockout": None}
 RESET_LIMITS = {"address": "10/h", "email": "3/h"}
+VERIFY_LIMITS = {"account": "5/15m", "daily": "20/d"}
+CHALLENGE_LIMITS = {"address": "5/d", "account": "5/d", "site": "100/d"}
 _REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "redis+cluster://", "rediss+cluster://")
 
 
@@ -51,6 +53,11 @@ class Config:
     allow: Networks
     login_limits: Mapping[str, Any]
     reset_limits: Mapping[str, Any]
+    verify_limits: Mapping[str, Any]
+    auto_guard: bool
+    challenge: bool | str
+    challenge_limits: Mapping[str, Any]
+    overrides: bool
     timeout: float
     on_error: str
     local_path: str | None
@@ -79,6 +86,7 @@ def _text(expected: str, pattern: str) -> Callable[[Any], Any]:
 _flag = _must_be("True or False", lambda value: isinstance(value, bool))
 _mapping = _must_be("a dict", lambda value: isinstance(value, Mapping))
 _header = _text("a header's name, such as 'X-Forwarded-For'", r"\s*[A-Za-z0-9_-]+\s*")
+_provider = _text("True, False or the dotted path of a provider", r"\w+(\.\w+)+")
 _path = _must_be("a file's path", lambda value: value and isinstance(value, str | os.PathLike))
 
 
@@ -101,7 +109,7 @@ def _database(alias: Any) -> str:
 def _redis_url(url: Any) -> str:
     scheme, separator, rest = str(url).strip().partition("://")
     if scheme.lower() + separator not in _REDIS_SCHEMES:
-        # The rest may hold a password.
+        # We show only the start, because the rest may hold a password.
         shown = f"{scheme}://…" if separator else scheme.rpartition("@")[2]
         raise ImproperlyConfigured(
             f"{shown!r} is not a Redis URL. Start it with one of {', '.join(_REDIS_SCHEMES)}."
@@ -167,6 +175,11 @@ SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "ALLOW": ([], _networks),
     "LOGIN_LIMITS": ({}, partial(_limits, LOGIN_LIMITS)),
     "RESET_LIMITS": ({}, partial(_limits, RESET_LIMITS)),
+    "VERIFY_LIMITS": ({}, partial(_limits, VERIFY_LIMITS)),
+    "AUTO_GUARD": (False, _flag),
+    "CHALLENGE": (False, lambda value: value if isinstance(value, bool) else _provider(value)),
+    "CHALLENGE_LIMITS": ({}, partial(_limits, CHALLENGE_LIMITS)),
+    "OVERRIDES": (False, _flag),
     "TIMEOUT": (0.25, _must_be("seconds, up to 60", lambda x: _is_real(x) and 0 < x <= 60)),
     "ON_ERROR": ("fallback", lambda value: choose("an outage policy", value, OUTAGE_POLICIES)),
     "LOCAL_PATH": (None, _local_path),

@@ -1,17 +1,48 @@
-"""ratelimit, guard_login and guard_password_reset."""
+"""ratelimit(), and putting a rule around a view of any kind."""
 
-from typing import Any, overload
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from inspect import signature
+from typing import Any, TypeVar, cast
 
+from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
 
 from .clients.keys import KeyLike
-from .engine.limits import Limit, RateSpec
-from .guards.login import LoginRule
-from .guards.resets import ResetRule
-from .guards.rules import Methods, Rule, Succeeded, When, build_limits
-from .guards.wrapping import Decorator, View
+from .serving.limits import Limit, RateSpec
+from .serving.rules import Methods, Rule, Succeeded, When, build_limits
+from .serving.state import state_of
+from .serving.steps import aafter_view, abefore_view, after_view, arun_view, before_view, run_view
+from .transactions import OpenedLater, counter_alias, within_request_transaction
+from .urlconf.scopes import Decoration
+
+View = TypeVar("View", bound=Callable[..., Any])
 
 
+class Decorator:
+    """What ratelimit() and the guards return: a decorator, and an entry for RULES."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+
+    def __call__(self, view: View) -> View:
+        if not callable(view):
+            raise ImproperlyConfigured(
+                f"{view!r} is not a view. Give the decorator its rate: @ratelimit('10/m')."
+            )
+        is_class = isinstance(view, type) and hasattr(view, "as_view")
+        return cast(View, (_wrap_class if is_class else _wrap)(self.rule, view))
+
+
+def makes_rules(function: View) -> View:
+    """Mark a decorator, so that RULES doesn't mistake it for a function that returns a rate."""
+    vars(function)["makes_rules"] = True
+    return function
+
+
+@makes_rules
 def ratelimit(
     *limits: Limit | RateSpec,
     key: KeyLike = "ip",
@@ -35,38 +66,67 @@ def ratelimit(
     return Decorator(rule)
 
 
-@overload
-def guard_login(
-    field: str = "username", succeeded: Succeeded | None = None, on_error: str | None = None
-) -> Decorator: ...
-@overload
-def guard_login(field: View, /) -> View: ...
-def guard_login(
-    field: Any = "username", succeeded: Succeeded | None = None, on_error: str | None = None
-) -> Any:
-    """Count failed logins under LOGIN_LIMITS. `field` is the posted input with the name."""
-    if callable(field):
-        return guard_login("username", succeeded, on_error)(field)
-    return Decorator(LoginRule(_field_name(field), succeeded, on_error))
+def _wrap(rule: Rule, view: Any) -> Any:
+    decoration = Decoration(rule, view)
+    marker = getattr(view, "_non_atomic_requests", ())
+    # Of several rules on a view the innermost opens the transaction, once all have counted.
+    opens_transaction = not isinstance(marker, OpenedLater)
+    is_dispatch = getattr(view, "__name__", "") == "dispatch"
+
+    def limited(*args: Any, **kwargs: Any) -> Any:
+        request, instance = _request_and_instance(decoration, args, kwargs)
+        # An async view class has a dispatch() that looks sync but returns a coroutine.
+        if is_dispatch and getattr(instance, "view_is_async", False):
+            return alimited(*args, **kwargs)
+        call = partial(view, *args, **kwargs)
+        if (alias := counter_alias()) and opens_transaction and alias not in marker:
+            call = within_request_transaction(request, alias, call)
+        with state_of(request) as state:
+            refusal = before_view(request, state, rule, decoration.scope(request, instance))
+            response = refusal or run_view(request, state, call)
+            return after_view(request, state, response)
+
+    async def alimited(*args: Any, **kwargs: Any) -> Any:
+        request, instance = _request_and_instance(decoration, args, kwargs)
+        call = partial(view, *args, **kwargs)
+        with state_of(request) as state:
+            refusal = await abefore_view(request, state, rule, decoration.scope(request, instance))
+            response = refusal or await arun_view(request, state, call)
+            return await aafter_view(request, state, response)
+
+    wrapper: Any = wraps(view)(alimited if iscoroutinefunction(view) else limited)
+    if opens_transaction and not iscoroutinefunction(view):
+        wrapper._non_atomic_requests = OpenedLater(marker)
+    # Ninja would resolve a view's string annotations in this module, so we resolve them for it.
+    with suppress(NameError, AttributeError, TypeError, ValueError, SyntaxError):
+        if decoration.instance is None and str in map(type, wrapper.__annotations__.values()):
+            wrapper.__signature__ = signature(view, eval_str=True)
+    decoration.mark(wrapper)
+    return wrapper
 
 
-@overload
-def guard_password_reset(field: str = "email", on_error: str | None = None) -> Decorator: ...
-@overload
-def guard_password_reset(field: View, /) -> View: ...
-def guard_password_reset(field: Any = "email", on_error: str | None = None) -> Any:
-    """Count every POST under RESET_LIMITS. `field` is the posted input with the address."""
-    if callable(field):
-        return guard_password_reset("email", on_error)(field)
-    return Decorator(ResetRule(_field_name(field), on_error))
+def _wrap_class(rule: Rule, cls: Any) -> Any:
+    """Wrap what as_view() returns, to run outside the request's transaction and DRF's handling."""
+    if cls.__module__.startswith("django.views.") and "_ratelimit_subclass" not in vars(cls):
+        # The whole site shares Django's generic views, so we limit a subclass. It keeps the name,
+        # because the name is what its unnamed limits count under.
+        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+        cls = type(cls.__name__, (cls,), {**names, "_ratelimit_subclass": True})
+    own = vars(cls).get("as_view")
+
+    def as_view(subclass: Any, /, *args: Any, **kwargs: Any) -> Any:
+        make = own.__get__(None, subclass) if own else super(cls, subclass).as_view
+        return _wrap(rule, make(*args, **kwargs))
+
+    cls.as_view = classmethod(as_view)
+    return cls
 
 
-# In RULES these stand for themselves with default arguments, not for a callable rate.
-for _maker in ratelimit, guard_login, guard_password_reset:
-    vars(_maker)["makes_rules"] = True
-
-
-def _field_name(field: object) -> str:
-    if not isinstance(field, str) or not field.strip():
-        raise ImproperlyConfigured(f"field={field!r} must be the name of a posted input.")
-    return field.strip()
+def _request_and_instance(
+    decoration: Decoration, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[HttpRequest, object]:
+    """The request among a view's arguments, and the view object if the view is a method."""
+    request = args[0] if args else kwargs["request"]
+    if isinstance(request, HttpRequest) or hasattr(request, "META"):
+        return request, decoration.instance
+    return args[1], args[0]  # The method was decorated directly, with no method_decorator.

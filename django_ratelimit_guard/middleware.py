@@ -1,105 +1,154 @@
 """RateLimitMiddleware: applies RULES, and turns refusals from further in into responses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 from django.middleware.csrf import CsrfViewMiddleware
 from django.urls import get_urlconf
 from django.utils.module_loading import import_string
 
-from .core.bridge import blocking, run
 from .core.exceptions import RateLimitExceeded
-from .engine.limits import NOWHERE
-from .guards.routes import OUR_MIDDLEWARE, middleware_position
-from .guards.serving import Passage
-from .guards.table import get_table
+from .login.automatic import automatic_guards
+from .serving.limits import NO_SCOPE, Scope
+from .serving.rulemap import get_rule_map
+from .serving.rules import Rule
+from .serving.state import RequestState, last_state, state_of
+from .serving.steps import (
+    aafter_view,
+    abefore_view,
+    after_view,
+    arun_view,
+    before_view,
+    refuse,
+    run_view,
+)
 from .transactions import write_postponed
+from .urlconf.routes import OUR_MIDDLEWARE, middleware_position
 
 CSRF_MIDDLEWARE = "django.middleware.csrf.CsrfViewMiddleware"
 
+# What Django passes to process_view: the view and its arguments. It is empty if no view will run.
+ViewCall = tuple[Any, ...]
+Entries = Sequence[tuple[Rule, Scope]]
+
 
 class RateLimitMiddleware:
+    """Rules apply in process_view, where the URL is resolved and the user is known.
+
+    A request that never gets there, such as a 404, meets its rule on the way out.
+    """
+
     sync_capable = async_capable = True
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self.get_response = get_response
-        self._is_async = iscoroutinefunction(get_response)
         self._later_csrf = _csrf_middleware_after_ours(get_response)
-        if self._is_async:
+        self._async_mode = iscoroutinefunction(get_response)
+        if self._async_mode:
             markcoroutinefunction(self)
-            self.process_view = self._aprocess_view  # type: ignore[assignment,method-assign]
+            # A subclass's own process_view stays in place, and Django runs it in a thread.
+            if type(self).process_view is _OUR_PROCESS_VIEW:
+                self.process_view = self._aprocess_view  # type: ignore[assignment,method-assign]
 
     def __call__(self, request: HttpRequest) -> Any:
-        passage = request._ratelimit_passage = Passage(request)  # type: ignore[attr-defined]
-        inner = partial(self._aget_response if self._is_async else self._get_response, passage)
-        serving = passage.serve(inner, self._is_async, None, NOWHERE)
-        return serving if self._is_async else run(serving)
+        if self._async_mode:
+            return self._acall(request)
+        with state_of(request) as state:
+            state.awaits_middleware = True
+            refusal = self.process_view(request, None, (), {}) if _is_outside_handler() else None
+            response = refusal or run_view(request, state, partial(self.get_response, request))
+            write_postponed()
+            if state.awaits_middleware:
+                response = self._apply(request, state, (), *_rules(request, state, ())) or response
+            return after_view(request, state, response)
 
-    # Rules apply in process_view, where the URL is resolved and the user is known. A request that
-    # never gets there, such as a 404, meets its rule on the way out.
-
-    def _get_response(self, passage: Passage) -> Any:
-        if _is_outside_handler() and (refusal := self.process_view(passage.request, None, (), {})):
-            return refusal
-        response = self.get_response(passage.request)
-        write_postponed()
-        return run(self._apply_rules(passage.request, None, False)) or response
-
-    async def _aget_response(self, passage: Passage) -> Any:
-        request = passage.request
-        if _is_outside_handler() and (refusal := await self._aprocess_view(request, None, (), {})):
-            return refusal
-        response = await self.get_response(request)
-        return await self._apply_rules(request, None, True) or response
+    async def _acall(self, request: HttpRequest) -> Any:
+        with state_of(request) as state:
+            state.awaits_middleware = True
+            is_outside = _is_outside_handler()
+            refusal = await self._aprocess_view(request, None, (), {}) if is_outside else None
+            call = partial(self.get_response, request)
+            response = refusal or await arun_view(request, state, call)
+            if state.awaits_middleware:
+                response = await self._aprocess_view(request) or response
+            return await aafter_view(request, state, response)
 
     def process_view(self, request: HttpRequest, *call: Any) -> HttpResponseBase | None:
-        return run(self._apply_rules(request, call, False))
+        state = last_state(request)
+        if state is None or not state.awaits_middleware:
+            return None
+        return self._apply(request, state, call, *_rules(request, state, call))
 
     async def _aprocess_view(self, request: HttpRequest, *call: Any) -> HttpResponseBase | None:
-        return await self._apply_rules(request, call, True)
+        state = last_state(request)
+        if state is None or not state.awaits_middleware:
+            return None
+        entries, guards = _rules(request, state, call)
+        if guards or (entries and entries[0][0].may_block):
+            return await sync_to_async(self._apply)(request, state, call, entries, guards)
+        # A rule that can't block has no `when`, so the first entry is sure to be the one.
+        return await abefore_view(request, state, *entries[0]) if entries else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
         write_postponed()
-        passage = Passage(request)
-        if not isinstance(error, RateLimitExceeded):
-            passage.visit.raised = True
-            return None
-        passage.visit.refusal = error.decision
-        return run(passage.answer_refusal(False))
+        state = state_of(request)
+        if isinstance(error, RateLimitExceeded):
+            return refuse(request, state, error.decision)
+        state.raised = True
+        return None
 
-    async def _apply_rules(
-        self, request: HttpRequest, call: tuple[Any, ...] | None, is_async: bool
+    def _apply(
+        self,
+        request: HttpRequest,
+        state: RequestState,
+        call: ViewCall,
+        entries: Entries,
+        guards: Sequence[Rule],
     ) -> HttpResponseBase | None:
-        """`call` is the view and its arguments, if it is about to run."""
-        passage: Passage | None = vars(request).pop("_ratelimit_passage", None)
-        if passage is None:
-            return None
-        table, match = get_table(), request.resolver_match
-        names: tuple[str, ...] = ()
-        if table.names and match and match.url_name:
-            names = match.view_name, ":".join([*match.app_names, match.url_name])
-        for _, rule, place in table.candidates(names, request.path_info):
-            if rule is None:
+        """Apply the first entry that accepts the request, and then the automatic guards."""
+        for rule, scope in entries:
+            if response := self._before_view(request, state, call, rule, scope):
+                return response
+            if rule in state.rules_met:
                 break
-            if rule.purpose and call is None:
-                continue
-            if rule.purpose and self._later_csrf and call:
-                # Another site's form must not be able to spend a visitor's login budget.
-                rejection = await blocking(is_async, self._later_csrf.process_view, request, *call)
-                if rejection is not None:
-                    return rejection
-            response = await passage.admit(rule, place, is_async)
-            if passage.applied:
+        for rule in guards:
+            if response := self._before_view(request, state, call, rule, NO_SCOPE):
                 return response
         return None
 
+    def _before_view(
+        self, request: HttpRequest, state: RequestState, call: ViewCall, rule: Rule, scope: Scope
+    ) -> HttpResponseBase | None:
+        # We check CSRF early, or a form on another site could spend a visitor's login budget.
+        csrf = self._later_csrf if rule.purpose else None
+        rejection = csrf.process_view(request, *call) if csrf else None
+        return rejection or before_view(request, state, rule, scope)
+
+
+_OUR_PROCESS_VIEW = RateLimitMiddleware.process_view
+
+
+def _rules(
+    request: HttpRequest, state: RequestState, call: ViewCall
+) -> tuple[Entries, Sequence[Rule]]:
+    """The entries of RULES that may apply, most particular first, and the automatic guards."""
+    state.awaits_middleware = False
+    entries = []
+    for _, rule, scope in get_rule_map().candidates_for(request):
+        if rule is None:
+            break
+        # A guard's budget is only for requests that reach the view.
+        if rule.takes_method(request.method) and (call or not rule.purpose):
+            entries.append((rule, scope))
+    return entries, automatic_guards(request, call[0]) if call else ()
+
 
 def _is_outside_handler() -> bool:
-    """As in a unit test of the middleware, where nothing will call process_view."""
+    """True in a unit test of the middleware, where nothing else will call process_view."""
     return get_urlconf() is None
 
 

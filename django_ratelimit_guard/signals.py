@@ -13,5 +13,5 @@ store_recovered = Signal()
 def notify(signal: Signal, **arguments: object) -> None:
     try:
         signal.send_robust(__package__, **arguments)
-    except Exception:  # Django's own logging of the error fails on a receiver with no name.
+    except Exception:  # send_robust() itself fails while logging a receiver that has no name.
         logger.exception("A signal's receiver failed.", extra={"event": "receiver_failed"})

@@ -8,11 +8,11 @@ from .transactions import write_postponed
 
 def reset() -> None:
     """Clear this prefix's counters, and all that the process remembers."""
-    write_postponed()  # Or they would land in the next test.
+    write_postponed()  # Otherwise these writes would land in the next test.
     conf.reset()
     engine = get_engine()
     for store in engine.stores():
-        # As of the epoch, so that a counter is found however a test has moved the clock.
+        # Scanning as of the epoch finds every counter, however a test has moved the clock.
         for batch in store.scan(Query(), -1):
             if batch:
                 store.clear([record.key for record in batch])

@@ -16,7 +16,7 @@ from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
 from ..core.exceptions import StoreError
-from ..guards.responses import in_words
+from ..core.waits import in_words
 from ..operations.listing import BLOCKED, STATES, Listing, LiveCounter
 from ..operations.unlocking import count_in_words, still_blocking, unlock_found, unlock_rows
 from .base import SEARCH, ReadOnlyAdmin, seal, search_of, unseal

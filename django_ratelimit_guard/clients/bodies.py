@@ -25,7 +25,10 @@ _MULTIPART = "multipart/form-data"
 
 def django_request(request: Any) -> HttpRequest:
     """The HttpRequest itself, where DRF has wrapped it."""
-    return request if isinstance(request, HttpRequest) else request._request
+    if not isinstance(request, HttpRequest):
+        inner = getattr(request, "_request", None)
+        request = inner if isinstance(inner, HttpRequest) else request  # Tests pass mocks too.
+    return request  # type: ignore[no-any-return]
 
 
 def read_field(request: HttpRequest, name: str) -> str:
@@ -46,7 +49,7 @@ def read_field(request: HttpRequest, name: str) -> str:
 
 @contextmanager
 def ignoring_body(request: Any) -> Iterator[None]:
-    """Meanwhile every field is missing, and so counts per address."""
+    """Within this block every field reads as missing, and so counts per address."""
     request._ratelimit_ignores_body = True
     try:
         yield
@@ -73,15 +76,17 @@ def _readings(given: HttpRequest) -> Iterator[object]:
     except (UnreadablePostError, ValueError):
         return
 
-    # We parse a copy, so that the view finds the request as it was. DRF takes "*/*" for any type.
-    # Where the form has been parsed, the site may have tidied it, and the view reads that.
+    # We parse a copy, so that the view finds the request as it was. If the form has been parsed
+    # already we leave it at that, because the site may have tidied the values that the view reads.
     claimed = "" if hasattr(request, "_files") and request.POST else request.content_type or ""
+    # DRF lets a content type such as "*/*" match its form parser.
     if claimed == "application/x-www-form-urlencoded" or "*" in claimed:
         with suppress(SuspiciousOperation, ValueError):
             yield QueryDict(body, encoding=encoding)
     if claimed.startswith("multipart/"):
         yield from _multipart(request, BytesIO(body), encoding)
-    for charset in {json.detect_encoding(body), encoding}:  # json.loads()'s choice, and DRF's.
+    # json.loads() detects the charset, while DRF uses the one that the request names.
+    for charset in {json.detect_encoding(body), encoding}:
         with suppress(ValueError):
             yield _json(codecs.getreader(charset)(BytesIO(body), "surrogatepass").read())
 
@@ -118,7 +123,7 @@ class _NameOnly(FileUploadHandler):
 
 
 def _encoding(request: HttpRequest) -> str:
-    """The client names the charset, and Python also has codecs that unzip or take minutes."""
+    """The charset that the client names, unless it is a codec that unzips or takes minutes."""
     encoding = request.encoding or settings.DEFAULT_CHARSET
     with suppress(LookupError, UnicodeError):
         "".encode(encoding)
@@ -131,7 +136,7 @@ def _json(text: str) -> object:
     try:
         return json.loads(text) if "{" in text else None
     except RecursionError as error:
-        # The view's stack may be shallower than ours, so it may manage an object that we can't.
+        # The view may have more stack left than we do, and so parse an object that we can't.
         if text.count("]") + text.count("}") > 100:
             raise UncountableBody(_("The body is nested too deeply.")) from error
         return None

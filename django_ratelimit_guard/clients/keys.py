@@ -4,7 +4,6 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
-from inspect import unwrap
 from typing import Any
 
 from django.conf import settings
@@ -14,7 +13,7 @@ from django.utils.encoding import force_bytes
 
 from ..conf import get_config, meta_key, per_settings
 from ..core.addresses import canonical, group
-from ..core.bridge import require_sync
+from ..core.callables import dotted_name, require_sync
 from ..core.choices import suggest
 from ..core.folding import fold
 from ..core.labels import MAX_LABEL, MAX_PART, masked, printable
@@ -39,7 +38,9 @@ class Key:
             raise ImproperlyConfigured(f"The key {spec!r} needs 1 to {MAX_PARTS} parts.")
         names, self._kinds, self._readers = zip(*map(_compile, specs), strict=True)
         self.identity = ",".join(names)
-        self.may_block = "user" in names or any(map(callable, specs))
+        self.functions = [each for each in specs if callable(each) and not isinstance(each, Reader)]
+        # The user and the site's functions may query the database, and a body may be on disk.
+        self.may_block = any(map(callable, specs)) or "user" in names or FOLDED in self._kinds
         self._mask = mask
 
     def read(self, request: HttpRequest) -> tuple[str, str] | None:
@@ -48,22 +49,23 @@ class Key:
         for reader in self._readers:
             if (part := reader(request)) is None:
                 return None
-            parts.append(part if part[1] else _address(request))
-        return self._seal(parts)
+            parts.append(part)
+        return self.seal(parts, request)
 
     def parse(self, values: Sequence[object], request: HttpRequest | None) -> tuple[str, str]:
         """The same, for values that the caller gives."""
         if len(values) != len(self._kinds):
             raise ValueError(f"The key {self.identity!r} takes {len(self._kinds)} value(s).")
-        parts = []
-        for kind, value in zip(self._kinds, values, strict=True):
-            part = make_part(kind, str(value)) if kind else _EVERYONE
-            parts.append(part if part[1] else _address(request) if request else _NOBODY)
-        return self._seal(parts)
+        pairs = zip(self._kinds, values, strict=True)
+        parts = [make_part(kind, str(value)) if kind else _EVERYONE for kind, value in pairs]
+        return self.seal(parts, request)
 
-    def _seal(self, parts: list[Part]) -> tuple[str, str]:
+    def seal(self, parts: list[Part], request: HttpRequest | None) -> tuple[str, str]:
+        """Hash and label the parts. An empty one counts as the request's address."""
         hashes, labels = "", []
         for kind, value, shown in parts:
+            if not value:
+                kind, value, shown = _address(request) if request else _NOBODY
             hashes += digest(kind, value)
             hidden = kind == SECRET if self._mask is None else self._mask
             labels.append(masked(shown) if hidden else printable(shown))
@@ -95,14 +97,6 @@ def _hasher(kind: str) -> hashlib.blake2b:
     return hashlib.blake2b(key=secret, person=kind.encode(), digest_size=8)
 
 
-def dotted_name(function: Any) -> str:
-    # Around a partial or a callable object, a decorator has no name to copy and keeps its own.
-    while isinstance(function := unwrap(function), partial):
-        function = function.func
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}.{named.__qualname__}"
-
-
 _EVERYONE = EXACT, "*", "*"
 _NOBODY = ADDRESS, UNKNOWN, UNKNOWN
 
@@ -119,7 +113,11 @@ def _address_part(address: str) -> Part:
 def user_part(user: Any) -> Part:
     if not getattr(user, "is_authenticated", False):
         return USER, "", ""
-    return USER, str(user.pk), str(user.get_username())
+    return (
+        USER,
+        str(user.pk),
+        str(user.get_username() if hasattr(user, "get_username") else user.pk),
+    )
 
 
 def _route(request: HttpRequest) -> Part:
@@ -156,7 +154,7 @@ _NAMED: dict[str, tuple[str, Callable[[str, HttpRequest], object]]] = {
 
 
 class Reader:
-    """A key part of our own features, which chooses its kind where a callable is always EXACT."""
+    """A key part that our own code reads. Unlike a site's function, it chooses its kind."""
 
     def __init__(self, name: str, kind: str, read: Callable[[Any], Part | None]) -> None:
         self.compiled = name, kind, read

@@ -7,7 +7,7 @@ from rest_framework.throttling import BaseThrottle
 
 from ..core.exceptions import UncountableBody
 from ..core.rates import Rate
-from ..engine.limits import Limit, RateSpec
+from ..serving.limits import Limit, RateSpec
 from .throttling import caller, first_url, throttle_rule, wait_for
 
 

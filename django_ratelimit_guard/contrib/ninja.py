@@ -7,9 +7,9 @@ from django.http import HttpRequest
 from ninja.throttling import BaseThrottle
 
 from ..clients.keys import Part
-from ..core.bridge import outside_event_loop
-from ..engine.limits import Limit, RateSpec
-from ..guards.rules import Rule
+from ..core.callables import outside_event_loop
+from ..serving.limits import Limit, RateSpec
+from ..serving.rules import Rule
 from .throttling import caller, first_url, throttle_rule, wait_for
 
 
@@ -23,6 +23,10 @@ class _Throttle(BaseThrottle):
         self._rule = rule
         # All requests share this object. Ninja calls wait() straight after allow_request().
         self._last = threading.local()
+
+    def __deepcopy__(self, memo: object) -> "_Throttle":
+        """django-ninja-extra copies its routes' throttles, and a copy must count as this one."""
+        return self
 
     def allow_request(self, request: HttpRequest) -> bool:
         title = f"{request.method} {first_url(request) or request.path}"

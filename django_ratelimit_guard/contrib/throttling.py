@@ -12,12 +12,11 @@ from django.utils.encoding import force_str
 from ..clients.bodies import django_request
 from ..clients.keys import EXACT, SECRET, Key, Part, make_part, user_part
 from ..conf import per_settings
-from ..core.bridge import run
 from ..decorators import ratelimit
-from ..engine.limits import Limit, Place, RateSpec
-from ..engine.visits import visit_of
-from ..guards.routes import all_routes
-from ..guards.rules import Rule
+from ..serving.limits import Limit, RateSpec, Scope
+from ..serving.rules import Rule
+from ..serving.state import state_of
+from ..urlconf.routes import all_routes
 
 _SESSION_USER = Key("user")._readers[0]
 
@@ -41,7 +40,10 @@ def throttle_rule(
 def caller(*candidates: object) -> Part:
     """The first user or token that is sure to read the same on every request."""
     for who in candidates:
-        if hasattr(who, "get_username") and getattr(who, "is_authenticated", False):
+        is_user = hasattr(who, "get_username") or (
+            hasattr(who, "pk") and not isinstance(who, Model)
+        )
+        if is_user and getattr(who, "is_authenticated", False):
             return user_part(who)
         if isinstance(who, Model):
             if isinstance(who.pk, int):
@@ -54,20 +56,19 @@ def caller(*candidates: object) -> Part:
 
 def wait_for(rule: Rule, request: Any, title: str, detail: str = "") -> int:
     """Apply the rule, and return the seconds to wait, or 0. `title` and `detail` name the view."""
-    visit = visit_of(request)
+    state = state_of(request)
     applied = vars(django_request(request)).setdefault("_ratelimit_throttles", [])
-    if rule in applied and not visit.depth:  # A test sends one request object many times.
+    if rule in applied and not state.depth:  # A test sends one request object many times.
         applied.clear()
-        visit.finished = True
-        visit = visit_of(request)
-    place = Place(f"throttle {len(applied)} of {title} {detail}", title)
+        state.finished = True
+        state = state_of(request)
+    scope = Scope(f"throttle {len(applied)} of {title} {detail}", title)
     applied.append(rule)
-    outcome = run(rule.apply(request, place, visit, False))
-    if outcome is None or not rule.block:
+    decision = rule.decide(request, state, scope)
+    if decision is None or not rule.block:
         return 0
-    decision = outcome[0]
     if not decision.allowed and decision.limit is None:
-        visit.refusal = decision  # No store answered. The middleware makes that a 503.
+        state.refusal = decision  # No store answered. The middleware makes that a 503.
     return decision.retry_after
 
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from socket import AF_INET, inet_ntop, inet_pton
 
 Networks = Sequence[IPv4Network | IPv6Network]
+
+_NAT64, _LOCAL_NAT64 = IPv6Network("64:ff9b::/96"), IPv6Network("64:ff9b:1::/48")
 
 _WITH_PORT = re.compile(r"\[([^\]]+)\](?::[\w.-]+)?|([0-9.]+):[\w.-]+")
 
@@ -30,7 +32,14 @@ def group(address: str, ipv6_prefix: int) -> str:
     """What counts as one client: an IPv4 address, or an IPv6 network."""
     if ":" not in address:
         return address
-    return str(IPv6Network((int(IPv6Address(address)), ipv6_prefix), strict=False))
+    parsed = IPv6Address(address)
+    # A translator or a tunnel puts many IPv4 clients into one IPv6 network.
+    if parsed in _NAT64:
+        return str(IPv4Address(parsed.packed[-4:]))
+    if parsed.teredo:
+        return str(parsed.teredo[1])
+    prefix = 128 if parsed in _LOCAL_NAT64 else ipv6_prefix
+    return str(IPv6Network((int(parsed), prefix), strict=False))
 
 
 def is_within(address: str, networks: Networks) -> bool:
@@ -39,12 +48,12 @@ def is_within(address: str, networks: Networks) -> bool:
 
 
 def hops(header: str, value: str) -> Iterator[str | None]:
-    """The addresses in a header, from the right, since the left is the client's to write."""
+    """The addresses in a header from right to left, since a client can forge the left ones."""
     for hop in reversed(value.split(",")):
         if header == "HTTP_FORWARDED":
             pairs = (pair.partition("=") for pair in hop.split(";"))
             senders = [sender for name, _, sender in pairs if name.strip().lower() == "for"]
             hop = senders[0].strip().strip('"') if len(senders) == 1 else ""
         elif header == "HTTP_CLOUDFRONT_VIEWER_ADDRESS":
-            hop = hop.rpartition(":")[0]  # Always a port, and no brackets around IPv6.
+            hop = hop.rpartition(":")[0]  # It always has a port, and IPv6 has no brackets.
         yield canonical(hop.strip())

@@ -5,12 +5,16 @@ differ only in `leaving_time`.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .choices import FIXED, TOKEN_BUCKET
 from .counters import HIT, Amendment, Check, Policy, State, Verdict
+from .rates import MAX_NUMBER
 
 EXACT_UP_TO = 100
 LOCKOUT_MEMORY = 86_400_000
+# A hit that lies further ahead than this was made by a wrong clock, and counts from now instead.
+MAX_SKEW = 120_000
 MAX_TALLY = 2_000_000_000
 # A bucket's capacity times its period must stay exact in Lua's doubles.
 MAX_BUCKET = 2**52
@@ -71,6 +75,12 @@ def amend(state: State, amendment: Amendment, now: int) -> State:
     return state._replace(used=used, hits=hits, refused=refused)
 
 
+def policy_to_store(state: State, policy: Policy) -> Policy:
+    """A refund may come from before a bucket's capacity changed, and must not change it back."""
+    is_outdated = policy.algorithm == TOKEN_BUCKET and policy.capacity != state.capacity
+    return replace(policy, capacity=state.capacity) if is_outdated else policy
+
+
 def empty_at(used: int, hits: bytes, policy: Policy) -> int:
     if not used:
         return 0
@@ -88,7 +98,7 @@ def expiry(state: State, policy: Policy) -> int:
 
 def _decide(state: State, check: Check, now: int) -> tuple[Verdict, State]:
     policy = check.policy
-    _, refused, refused_until, locked_until, step, _ = state
+    refused, refused_until, locked_until, step = state[1:5]
     if locked_until + LOCKOUT_MEMORY <= now:
         locked_until = step = 0
     if refused_until <= now:
@@ -110,26 +120,50 @@ def _decide(state: State, check: Check, now: int) -> tuple[Verdict, State]:
     elif check.cost:
         used, hits = _add(used, hits, check, now)
     verdict = _verdict(wait, used, hits, policy, newly_blocked)
-    return verdict, State(used, refused, refused_until, locked_until, step, hits)
+    capacity = policy.capacity if policy.algorithm == TOKEN_BUCKET else 0
+    return verdict, State(used, refused, refused_until, locked_until, step, hits, capacity)
 
 
 def _advance(state: State, policy: Policy, now: int) -> tuple[int, bytes]:
     """Let time pass: refill the bucket, or drop the hits that have left."""
-    used, hits = state.used, state.hits
     if policy.algorithm == TOKEN_BUCKET:
-        read_at = HIT.unpack(hits)[0] if hits else now
-        return max(0, used - max(0, now - read_at) * policy.number), HIT.pack(max(now, read_at), 0)
-    gone = 0
+        return _refill(state, policy, now)
+    used, hits, gone = state.used, state.hits, 0
     for leaves, count in HIT.iter_unpack(hits):
         if leaves > now:
             break
         used, gone = used - count, gone + HIT.size
-    return used, hits[gone:]
+    hits = hits[gone:]
+    horizon = now + policy.period + policy.period // EXACT_UP_TO + MAX_SKEW
+    if hits and not policy.forced and HIT.unpack_from(hits, -HIT.size)[0] > horizon:
+        latest = leaving_time(policy, now)
+        kept = [hit for hit in HIT.iter_unpack(hits) if hit[0] < latest]
+        moved = latest, used - sum(count for _, count in kept)
+        hits = b"".join(HIT.pack(*hit) for hit in (*kept, moved))
+    return used, hits
+
+
+def _refill(state: State, policy: Policy, now: int) -> tuple[int, bytes]:
+    used = state.used
+    read_at, set_aside = HIT.unpack(state.hits) if state.hits else (now, 0)
+    if read_at > now + MAX_SKEW and not policy.forced:
+        read_at = now
+    if state.capacity and policy.capacity and state.capacity != policy.capacity:
+        # A smaller bucket can't be more than empty. What it has no room for is set aside and not
+        # forgiven, or a client could refill by switching between two rates.
+        used += set_aside * policy.period
+        excess = -(-used // policy.period) - policy.capacity
+        set_aside = max(0, excess) if policy.capacity < state.capacity else 0
+        used -= set_aside * policy.period
+    used = max(0, used - max(0, now - read_at) * policy.number)
+    return used, HIT.pack(max(now, read_at), set_aside if used else 0)
 
 
 def _wait(used: int, hits: bytes, locked_until: int, check: Check, now: int) -> int:
     _, _, cost, policy = check
     fits_at = 0
+    if policy.forced:
+        return 0
     if never_fits(check):
         fits_at = now + policy.period
     elif not cost:
@@ -147,12 +181,14 @@ def _wait(used: int, hits: bytes, locked_until: int, check: Check, now: int) -> 
 
 def _add(used: int, hits: bytes, check: Check, now: int) -> tuple[int, bytes]:
     _, _, cost, policy = check
+    # A forced charge stops at the most that a counter can hold.
     if policy.algorithm == TOKEN_BUCKET:
-        return used + cost * policy.period, hits
+        return min(used + cost * policy.period, MAX_BUCKET, MAX_NUMBER * policy.period), hits
+    cost = min(cost, MAX_NUMBER - used)
     leaves = leaving_time(policy, now)
     if hits:
         last, count = HIT.unpack_from(hits, -HIT.size)
-        if last >= leaves:  # Greater when the clock has stepped back.
+        if last >= leaves:  # It is greater if the clock has stepped back.
             return used + cost, hits[: -HIT.size] + HIT.pack(last, count + cost)
     return used + cost, hits + HIT.pack(leaves, cost)
 

@@ -18,12 +18,16 @@ class Policy:
     capacity: int
     period: int
     shadow: bool
-    cost: int = 1  # The usual one, by which a listing tells who is blocked.
+    cost: int = 1  # A listing calls a client blocked if a hit of this cost would be refused.
     name: str = ""  # What clients see.
     key_prefix: str = ""
     lockouts: tuple[int, ...] = ()
     clear_on_success: bool = False
-    quiet: bool = False  # Reported only when it refuses.
+    quiet: bool = False  # Clients are told of it only when it refuses.
+    is_guard: bool = False  # It counts guesses at a secret, or mails.
+    challenge: bool = False  # Its refusal asks for a solved challenge, and blocks nobody.
+    refundable: bool = True
+    forced: bool = False  # The cost is charged whatever the limit says.
 
 
 class Check(NamedTuple):
@@ -39,7 +43,8 @@ class State(NamedTuple):
     """A counter.
 
     In a window, `used` is the sum of `hits`. In a token bucket it is the missing tokens times the
-    period, which keeps refills whole, and `hits` has one entry: the time of that reading.
+    period, so that a refill is a whole number. There `hits` has one entry: the time at which `used`
+    was true, and the tokens that were set aside when the capacity was lowered.
     """
 
     used: int = 0
@@ -48,6 +53,7 @@ class State(NamedTuple):
     locked_until: int = 0
     step: int = 0  # Lockouts so far.
     hits: bytes = b""
+    capacity: int = 0  # For a token bucket, that of the policy stored with it.
 
     def refused_at(self, now: int) -> int:
         """The tally, unless it has been forgotten."""

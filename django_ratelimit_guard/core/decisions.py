@@ -1,14 +1,16 @@
 """What a limit says about a request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol
+from dataclasses import InitVar, asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from .bridge import run
+from asgiref.sync import sync_to_async
+
+from .counters import Policy
 
 
 class Refundable(Protocol):
-    async def refund(self, is_async: bool) -> None: ...
+    def refund(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -23,29 +25,60 @@ class Decision:
     retry_after: int = 0
     reset_after: int = 0
     degraded: bool = False
-    _reset_at: int = field(default=0, repr=False, compare=False)
-    _charges: Sequence[Refundable] = field(default=(), repr=False, compare=False)
+
+    # The rest are not fields, so that asdict(), repr() and == see only the values above.
+    if TYPE_CHECKING:
+        _reset_at: int = 0
+        _charges: Sequence[Refundable] = ()
+    else:
+        _reset_at: InitVar[int] = 0  # In seconds since the epoch.
+        _charges: InitVar[Sequence[Refundable]] = ()
+    _policies: ClassVar[tuple[Policy, ...]] = ()  # The limits that the headers may list.
+    _violated: ClassVar[tuple[Policy, ...]] = ()  # The limits that refused.
+
+    def __post_init__(self, *private: object) -> None:
+        vars(self).update(zip(("_reset_at", "_charges"), private, strict=True))
 
     def __bool__(self) -> bool:
         return self.allowed
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a deep copy holds only values, since a charge holds connections and locks."""
+        return {**self.as_dict(), "_reset_at": self._reset_at}
+
+    def __copy__(self) -> "Decision":
+        return self.covering(self._charges)
+
     def as_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return asdict(self)
 
     def refund(self) -> None:
         """Give back what this decision charged. Only the first call acts."""
         for charge in self._charges:
-            run(charge.refund(False))
+            charge.refund()
 
     async def arefund(self) -> None:
-        for charge in self._charges:
-            await charge.refund(True)
+        if self._charges:
+            await sync_to_async(self.refund)()
 
     def covering(self, charges: Sequence[Refundable]) -> "Decision":
-        return replace(self, _charges=charges)
+        """A copy whose refund() gives back these charges."""
+        return assemble({**vars(self), "_charges": charges})
+
+    @property
+    def _is_challenge(self) -> bool:
+        """Whether solving a challenge is all that this refusal asks for."""
+        return bool(self._violated) and self._violated[0].challenge
 
 
 UNLIMITED = Decision(True)
+
+
+def assemble(attributes: dict[str, Any]) -> Decision:
+    """Build a Decision without __init__, which in a frozen dataclass makes a call per field."""
+    decision = object.__new__(Decision)
+    object.__setattr__(decision, "__dict__", attributes)
+    return decision
 
 
 def strictness(decision: Decision) -> tuple[float, ...]:

@@ -1,17 +1,22 @@
 from django.core.exceptions import BadRequest
 
 from .decisions import Decision
+from .waits import try_again_in
 
 
 class RateLimitExceeded(Exception):
     """Raised under the decorator or the middleware, this becomes the refusal.
 
-    It is no PermissionDenied, which authenticate() would swallow.
+    It doesn't subclass PermissionDenied, because authenticate() would swallow that.
     """
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision)
         self.decision = decision
+
+    def __str__(self) -> str:
+        """GraphQL servers send this to the client."""
+        return try_again_in(self.decision.retry_after)
 
 
 class UncountableBody(BadRequest):

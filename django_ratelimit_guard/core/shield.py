@@ -15,6 +15,8 @@ MAX_CLIENTS = 4096
 
 Source = TypeVar("Source")
 
+# The verdict on a counter that memory doesn't know to refuse.
+_UNKNOWN = Verdict(0, 0, 0, False)
 _terms = attrgetter("number", "capacity", "shadow", "lockouts")
 
 
@@ -48,7 +50,7 @@ class Shield(Generic[Source]):
     ) -> None:
         batch = [check.key for check, _ in outcomes]
         for check, (wait, used, _, _) in outcomes:
-            if wait:
+            if wait and not check.policy.challenge:
                 since, recent = self._count(check, now)
                 shielded = recent >= REFUSALS_TO_RAISE and not check.policy.shadow
                 if shielded:
@@ -62,11 +64,11 @@ class Shield(Generic[Source]):
         since, recent = now, 1
         if last := self.refusals.get(check.key):
             if 0 <= now - last.at < 2 * SECOND:
-                recent += last.repeats  # A flood that goes on needn't prove itself again.
+                recent += last.repeats  # Answers from memory count, so a flood stays shielded.
             if 0 <= now - last.counting_since < SECOND:
                 since, recent = last.counting_since, recent + last.recent
         elif len(self.refusals) >= MAX_CLIENTS:
-            self.refusals.clear()  # Whoever is flooding is back within a few calls.
+            self.refusals.clear()  # A client that is flooding will be remembered again at once.
         return since, recent
 
     def answer(
@@ -78,7 +80,7 @@ class Shield(Generic[Source]):
             known = self.refusals.get(check.key)
             if known and known.at <= now < known.until and _alike(known.check, check):
                 standing.append((check, known))
-                # Another client's other counters may hold a longer wait than the one we know.
+                # We answer only the same client, as another may have a longer wait elsewhere.
                 if (known.shielded and now - known.at < SECOND) and (
                     known.batch == [each.key for each in checks]
                     or (known.sender is not None and known.sender == sender())
@@ -86,14 +88,14 @@ class Shield(Generic[Source]):
                     source = known.source
         if source is None:
             return None
-        answers = []
+        answers = dict.fromkeys(checks, _UNKNOWN)
         for check, known in standing:
             known.repeats += 1
             self._owe(known.source, check, 1)
             # A request that can never fit is told one period each time.
             wait = max(known.until - now, check.policy.period if never_fits(check) else 0)
-            answers.append((check, Verdict(wait, known.used, known.until, False)))
-        return source, answers
+            answers[check] = Verdict(wait, known.used, known.until, False)
+        return source, list(answers.items())
 
     def _owe(self, source: Source, check: Check, refusals: int) -> None:
         with self._lock:
@@ -114,7 +116,7 @@ class Shield(Generic[Source]):
 
 
 def _alike(one: Check, other: Check) -> bool:
-    """Whether two claims on a counter get one answer. Views that share it have a policy each."""
+    """Whether two checks of one counter would get the same answer from the store."""
     return one.cost == other.cost and (
         one.policy is other.policy or _terms(one.policy) == _terms(other.policy)
     )

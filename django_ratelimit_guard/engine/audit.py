@@ -41,7 +41,7 @@ class Audit:
         self._repeats: Counter[tuple[str, str, bool]] = Counter()  # By key as well.
         self._rows: deque[dict[str, Any]] = deque(maxlen=1000)
         self._span, self._blocks = 0, 0
-        self._lock = Lock()
+        self._lock, self._writing = Lock(), Lock()
 
     def refused(self, check: Check, newly_blocked: bool, route: str, now: int) -> None:
         if self.level == "all":
@@ -75,8 +75,22 @@ class Audit:
         self._blocks += 1
         return self._blocks <= BLOCKS_PER_SPAN
 
-    def write(self) -> None:
-        """Write all that has gathered. A failure is logged, and goes no further."""
+    @property
+    def is_being_written(self) -> bool:
+        return self._writing.locked()
+
+    def write(self, patience: float = 0) -> None:
+        """Write all that has gathered, unless another thread is still at it after `patience`.
+
+        So a frozen database ties up one thread at most. A failure is logged, and goes no further.
+        """
+        if self._writing.acquire(timeout=patience):
+            try:
+                self._write()
+            finally:
+                self._writing.release()
+
+    def _write(self) -> None:
         with self._lock:
             self.due = inf
             rows = [self._rows.popleft() for _ in range(len(self._rows))]

@@ -9,6 +9,7 @@ from django.http import HttpRequest
 
 from ..clients.address import client_ip
 from ..conf import Config, get_config, logger, on_reset, per_settings
+from ..core.algorithms import MAX_SKEW
 from ..core.bridge import blocking, run
 from ..core.counters import Amendment, Check, Verdict
 from ..core.decisions import Decision
@@ -22,12 +23,10 @@ from ..transactions import after_transaction, counter_alias, in_transaction
 from .audit import expired_entries
 from .charges import Charge, Outcomes, to_decision
 from .clock import clock
-from .failover import Failover
-from .later import Later
-from .outages import Health
-from .rehearsal import Rehearsal
+from .deferred import DeferredHit
+from .flushing import FlushTimer
+from .outages import Caller, Failover
 from .reports import Reporter
-from .visits import Visit
 
 _SAMPLE_BATCH = 200
 
@@ -35,39 +34,53 @@ _SAMPLE_BATCH = 200
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.alias = counter_alias()
         self.store = open_store(config)
         self.fallback = None if config.store == "local" else LocalStore(config)
-        self.health = Health(config)
+        self.timer = FlushTimer()
+        self.reporter = Reporter(config, self.timer)
         self.shield: Shield[Store] = Shield()
-        self.reporter = Reporter(config)
-        self.alias = counter_alias()
-        self._failover = Failover(config, self.store, self.fallback, self.health)
-        self._rehearsal = Rehearsal(self.store, self.alias or "", self._charge_late)
-        self._later = Later(1, self.write_pending)
-        self._watches_all = config.audit == "all" or config.prune_sample > 0
+        self._failover = Failover(config, self.store, self.fallback)
+        self.health = self._failover.health
+        self._deferred = DeferredHit(self.store, self.alias or "", self._charge_late)
+        self._follows_up_all = config.audit == "all" or config.prune_sample > 0
 
-    async def charge(
+    def hit(
         self,
         checks: Sequence[Check],
         request: HttpRequest | None,
-        visit: Visit | None,
-        on_error: str | None,
-        is_async: bool,
-        survive_rollback: bool = False,
+        caller: Caller | None,
+        on_error: str | None = None,
+        outlives_rollback: bool = False,
+    ) -> Decision:
+        """Charge a batch, all or nothing.
+
+        A rule's charge `outlives_rollback`: it is kept out of the request's transaction.
+        """
+        return run(self.ahit(checks, request, caller, on_error, outlives_rollback, False))
+
+    async def ahit(
+        self,
+        checks: Sequence[Check],
+        request: HttpRequest | None,
+        caller: Caller | None,
+        on_error: str | None = None,
+        outlives_rollback: bool = False,
+        is_async: bool = True,
     ) -> Decision:
         now = clock()
         if now < self.shield.raised_until or self.shield.owed:
-            decision = await self._from_memory(checks, request, visit, now, is_async)
+            decision = await self._from_memory(checks, request, caller, now, is_async)
             if decision is not None:
                 return decision
 
-        rehearsal, give_back = None, self._give_back
-        if self.alias and survive_rollback:
+        deferred, give_back = None, self._give_back
+        if self.alias and outlives_rollback:
             give_back = self._give_back_late
             if not is_async and in_transaction(self.alias):
-                rehearsal = self._rehearsal
+                deferred = self._deferred
         store, verdicts = await self._failover.ask(
-            "hit", checks, now, visit, on_error, is_async, rehearsal
+            "hit", checks, now, caller, on_error, is_async, deferred
         )
         if store is None:
             decision = self._failover.without_store(checks, on_error)
@@ -75,32 +88,79 @@ class Engine:
             await self.reporter.report(request, decision, undecided, now, is_async)
             return decision
 
-        outcomes = [*zip(checks, verdicts)]  # noqa: B905
-        charge = Charge(give_back, store, outcomes, visit)
+        outcomes = list(zip(checks, verdicts, strict=True))
+        charge = Charge(give_back, store, outcomes, caller)
         decision = to_decision(outcomes, now, store is self.fallback, charge)
-        # The greatest verdict is the longest wait.
-        if max(verdicts).wait or self._watches_all or now >= self.reporter.audit.due:
+        longest_wait = max(verdicts).wait
+        if longest_wait or self._follows_up_all or now >= self.reporter.audit.due:
             await self._follow_up(request, decision, outcomes, store, now, is_async)
         return decision
+
+    def peek(self, checks: Sequence[Check], caller: Caller | None) -> Decision:
+        return run(self.apeek(checks, caller, False))
+
+    async def apeek(
+        self, checks: Sequence[Check], caller: Caller | None, is_async: bool = True
+    ) -> Decision:
+        now = clock()
+        store, verdicts = await self._failover.ask("peek", checks, now, caller, None, is_async)
+        if store is None:
+            return self._failover.without_store(checks, None)
+        return to_decision(list(zip(checks, verdicts, strict=True)), now, store is self.fallback)
+
+    def reset(self, keys: list[str], caller: Caller | None) -> None:
+        """Empty counters for a request. If the store is failing, that is only logged."""
+        for store in self.stores():
+            self._give_back(store, [], keys, caller)
+        self.shield.collect(keys)
+
+    def clear(self, keys: Sequence[str], only: Store | None = None) -> None:
+        """Empty counters for an operator, even if the breaker is open. Raises StoreError."""
+        self.shield.collect(keys)
+        try:
+            for store in [only] if only else self.stores():
+                store.clear(keys)
+        finally:
+            self.shield.lower(keys)
+
+    def stores(self) -> list[Store]:
+        """The stores that may hold counters. The fallback is first, as the other may raise."""
+        in_use = self.fallback and self.fallback.is_in_use()
+        return [self.fallback, self.store] if self.fallback and in_use else [self.store]
+
+    def write_tallies(self) -> None:
+        """Tell the stores of the refusals that were answered from memory."""
+        self._tally(self.shield.collect(list(self.shield.owed)), None)
+
+    def write_pending(self) -> None:
+        """Write all that this process holds in memory, for an operator who is about to read it."""
+        self.write_tallies()
+        self.reporter.audit.write(patience=2)
+
+    def close(self) -> None:
+        self.timer.cancel()
+        self.store.close()
+        if self.fallback:
+            self.fallback.close()
 
     async def _from_memory(
         self,
         checks: Sequence[Check],
         request: HttpRequest | None,
-        visit: Visit | None,
+        caller: Caller | None,
         now: int,
         is_async: bool,
     ) -> Decision | None:
-        """The flood shield's refusal. With none, the store is due its tally first."""
+        """The flood shield's refusal. If it has none, bring the store's tally up to date."""
         shield = self.shield
         if remembered := shield.answer(checks, partial(_sender, request), now):
             source, outcomes = remembered
             decision = to_decision(outcomes, now, source is self.fallback)
-            self._later.schedule()
+            self.timer.schedule(self.write_pending)
             await self.reporter.report(request, decision, outcomes, now, is_async)
             return decision
         if shield.owed and (owed := shield.collect(check.key for check in checks)):
-            await blocking(is_async, self._tally, owed, visit)
+            await blocking(is_async, self._tally, owed, caller)
         return None
 
     async def _follow_up(
@@ -119,74 +179,37 @@ class Engine:
             await blocking(is_async, self._prune_a_little, now)
 
     def _charge_late(self, checks: Sequence[Check], now: int) -> None:
+        # A hit that is much older would make the newer ones look like those of a wrong clock.
+        now = max(now, clock() - MAX_SKEW // 2)
         run(self._failover.ask("hit", checks, now, None, None, False))
 
-    async def peek(self, checks: Sequence[Check], visit: Visit | None, is_async: bool) -> Decision:
-        now = clock()
-        store, verdicts = await self._failover.ask("peek", checks, now, visit, None, is_async)
-        if store is None:
-            return self._failover.without_store(checks, None)
-        return to_decision(list(zip(checks, verdicts, strict=True)), now, store is self.fallback)
-
-    def stores(self) -> list[Store]:
-        """Those that may hold counters. The fallback is first, to be reached in an outage."""
-        in_use = self.fallback and self.fallback.is_in_use()
-        return [self.fallback, self.store] if self.fallback and in_use else [self.store]
-
-    def reset(self, keys: list[str], visit: Visit | None) -> None:
-        """Empty counters for a request, which neither waits for a failing store nor hears of it."""
-        for store in self.stores():
-            self._give_back(store, [], keys, visit)
-        self.shield.collect(keys)
-
-    def clear(self, keys: Sequence[str], only: Store | None = None) -> None:
-        """Empty counters for an operator, whatever the breaker says. Raises StoreError."""
-        self.shield.collect(keys)
-        try:
-            for store in [only] if only else self.stores():
-                store.clear(keys)
-        finally:
-            self.shield.lower(keys)
-
     def _give_back(
-        self, store: Store, refunds: list[Amendment], clear: list[str], visit: Visit | None
+        self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
     ) -> None:
-        self._failover.amend(store, refunds, clear, visit)
+        self._failover.amend(store, refunds, clear, caller)
         self.shield.lower([*clear, *(refund.check.key for refund in refunds)])
 
     def _give_back_late(
-        self, store: Store, refunds: list[Amendment], clear: list[str], visit: Visit | None
+        self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
     ) -> None:
-        """From inside the request's transaction, it would lock the row while the view runs."""
-        after_transaction(self.alias or "", partial(self._give_back, store, refunds, clear, visit))
+        """Wait for the request's transaction to end, or it would keep the row locked."""
+        after_transaction(self.alias or "", partial(self._give_back, store, refunds, clear, caller))
 
-    def write_pending(self) -> None:
-        """Write the tallies and audit rows that this process holds in memory."""
-        self._tally(self.shield.collect(list(self.shield.owed)), None)
-        self.reporter.audit.write()
-
-    def _tally(self, owed: list[tuple[Store, Amendment]], visit: Visit | None) -> None:
+    def _tally(self, owed: list[tuple[Store, Amendment]], caller: Caller | None) -> None:
         for store in {store for store, _ in owed}:
             amendments = [amendment for source, amendment in owed if source is store]
-            self._failover.amend(store, amendments, [], visit)
+            self._failover.amend(store, amendments, [], caller)
 
     def _prune_a_little(self, now: int) -> None:
         old = expired_entries(self.config)
         if in_transaction(old.db) or (self.alias and in_transaction(self.alias)):
-            return  # It would hold locks for as long as the caller does.
+            return  # The deleted rows would stay locked until the caller's transaction ends.
         try:
             next(self.store.prune(now, _SAMPLE_BATCH), None)
             if self.config.audit != "off":
                 next(delete_in_batches(old, _SAMPLE_BATCH), None)
         except (StoreError, DatabaseError) as error:
             logger.warning("Pruning failed. %s", error, extra={"event": "prune_failed"})
-
-    def close(self) -> None:
-        self._later.cancel()
-        self.reporter.later.cancel()
-        self.store.close()
-        if self.fallback:
-            self.fallback.close()
 
 
 def _sender(request: HttpRequest | None) -> str | None:
@@ -199,7 +222,7 @@ _engines: list[Engine] = []
 @per_settings
 def get_engine() -> Engine:
     _engines.append(Engine(get_config()))
-    return _engines[0]  # Of threads that race to be first, all get the same.
+    return _engines[0]  # Threads that race to build the first engine all get the same one.
 
 
 @on_reset

@@ -13,13 +13,13 @@ from ..core.labels import MAX_LABEL, printable
 from ..signals import limit_exceeded, notify
 from ..transactions import after_transaction, alias_for
 from .audit import DELAY, Audit
-from .later import Later
+from .flushing import FlushTimer
 
 
 class Reporter:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, timer: FlushTimer) -> None:
         self.audit = Audit(config)
-        self.later = Later(DELAY / 1000, self.audit.write)
+        self._timer = timer
         self._shares_database = config.store == "database"
 
     async def report(
@@ -31,23 +31,23 @@ class Reporter:
         is_async: bool,
     ) -> None:
         audit, route = self.audit, ""
-        # The pattern, since a path may hold a secret.
+        # We keep the URL's pattern, because the path itself may hold a secret.
         if request is not None and request.resolver_match:
             route = printable("/" + request.resolver_match.route, MAX_LABEL)
         for check, verdict in outcomes:
-            if verdict.wait:
+            if verdict.wait and not check.policy.challenge:
                 audit.refused(check, verdict.newly_blocked, route, now)
                 if verdict.newly_blocked:
                     _log_block(check, verdict, route, decision.degraded)
         if audit.level == "all" and (decision.allowed or decision.limit is None):
             named = (check for check, _ in outcomes if check.policy.name == decision.name)
             audit.decided("allowed" if decision else "refused", next(named, outcomes[0][0]), route)
-        if audit.others:
-            self.later.schedule()
+        if audit.others or audit.is_being_written:
+            self._timer.schedule(audit.write, DELAY // 1000)
         # Writing would wait for the database that has just failed.
         if now >= audit.due and not (decision.degraded and self._shares_database):
             await blocking(is_async, after_transaction, alias_for("AuditEntry"), audit.write)
-        if limit_exceeded.receivers and not decision.allowed and decision.limit is not None:
+        if limit_exceeded.receivers and decision._violated and not decision._is_challenge:
             signal = partial(notify, limit_exceeded, request=request, decision=decision)
             await blocking(is_async, signal)
 

@@ -11,9 +11,9 @@ from ..conf import logger
 from ..core.counters import EMPTY
 from ..core.exceptions import StoreError
 from ..core.labels import MAX_LABEL, printable
+from ..core.waits import in_words
 from ..engine.engine import get_engine
-from ..engine.limits import public_name
-from ..guards.responses import in_words
+from ..serving.limits import public_name
 from ..signals import notify, unlocked
 from .listing import BLOCKED, Listing, LiveCounter
 from .search import Search, parts_of
@@ -139,4 +139,4 @@ def _record(count: int, key: str, title: str, label: str, actor: str) -> None:
     )
     audit = engine.reporter.audit
     audit.add("unlocked", key=key, name=title, label=label, count=count, actor=actor)
-    audit.write()
+    audit.write(patience=2)

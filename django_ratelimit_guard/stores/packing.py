@@ -7,10 +7,11 @@ scripts read the same layout.
 from functools import lru_cache
 from struct import Struct
 
-from ..core.choices import ALGORITHMS
+from ..core.algorithms import policy_to_store
+from ..core.choices import ALGORITHMS, TOKEN_BUCKET
 from ..core.counters import EMPTY, Check, Policy, Record, State
 
-# The first byte. Most clients are never refused, and their counters are the shorter for it.
+# The first byte names the layout. Most clients are never refused, and get the shorter one.
 _PLAIN, _WITH_REFUSALS = 1, 2
 # Layout, used, bytes of hits.
 _HEAD = Struct("<BqH")
@@ -28,29 +29,38 @@ def pack_policy(policy: Policy) -> bytes:
 
 
 def pack(check: Check, state: State) -> bytes:
-    return pack_state(state) + pack_policy(check.policy) + check.label.encode()
+    policy = policy_to_store(state, check.policy)
+    return pack_state(state) + pack_policy(policy) + check.label.encode()
 
 
 def pack_state(state: State) -> bytes:
-    used, refused, _, locked_until, _, hits = state
+    used, refused, _, locked_until, _, hits, _ = state
     refusals = _REFUSALS.pack(*state[1:5]) if refused or locked_until else b""
     return _HEAD.pack(_WITH_REFUSALS if refusals else _PLAIN, used, len(hits)) + hits + refusals
 
 
 def unpack_state(value: bytes | None) -> State:
+    """The value may end with the state, as a table's column does, or go on with the policy."""
     if value is None:
         return EMPTY
     layout, used, size = _HEAD.unpack_from(value)
     end = _HEAD.size + size
     refusals = _REFUSALS.unpack_from(value, end) if layout == _WITH_REFUSALS else EMPTY[1:5]
-    return State._make((used, *refusals, value[_HEAD.size : end]))
+    capacity, start = 0, _policy_start(value, size)
+    if len(value) > start and ALGORITHMS[value[start]] == TOKEN_BUCKET:
+        capacity = _POLICY.unpack_from(value, start)[3]
+    return State._make((used, *refusals, value[_HEAD.size : end], capacity))
 
 
 def unpack_record(key: str, value: bytes) -> Record:
     state = unpack_state(value)
-    start = _HEAD.size + len(state.hits) + _REFUSALS.size * (value[0] == _WITH_REFUSALS)
+    start = _policy_start(value, len(state.hits))
     end = start + _POLICY.size + value[start + _POLICY.size - 1]
     return Record(key, value[end:].decode(), _unpack_policy(value[start:end]), state)
+
+
+def _policy_start(value: bytes, bytes_of_hits: int) -> int:
+    return _HEAD.size + bytes_of_hits + _REFUSALS.size * (value[0] == _WITH_REFUSALS)
 
 
 @lru_cache(maxsize=256)

@@ -8,8 +8,8 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from ..core.algorithms import expiry
-from ..core.choices import FIXED
+from ..core.algorithms import expiry, policy_to_store
+from ..core.choices import FIXED, TOKEN_BUCKET
 from ..core.counters import EMPTY, HIT, Check, Policy, Record, State
 from .packing import pack_state, unpack_state
 
@@ -19,7 +19,7 @@ RECORD = ("key", "label", "name", *STATE)
 
 
 def to_columns(check: Check, state: State) -> dict[str, Any]:
-    policy = check.policy
+    policy = policy_to_store(state, check.policy)
     expires = expiry(state, policy)
     is_plain = policy.algorithm == FIXED and state == _plain_state(
         state.used, state.refused, expires
@@ -48,7 +48,10 @@ def blocked_above(policy: Policy) -> int:
 def to_state(policy: str, used: int, refused: int, expires: int, packed: Any) -> State:
     if not policy:  # A placeholder, made to be locked.
         return EMPTY
-    return unpack_state(bytes(packed)) if packed else _plain_state(used, refused, expires)
+    if not packed:
+        return _plain_state(used, refused, expires)
+    state, stored = unpack_state(bytes(packed)), _to_policy("", policy)
+    return state._replace(capacity=stored.capacity) if stored.algorithm == TOKEN_BUCKET else state
 
 
 def to_record(key: str, label: str, name: str, policy: str, *rest: Any) -> Record:

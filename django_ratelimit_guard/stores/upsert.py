@@ -21,7 +21,7 @@ def can_upsert(connection: BaseDatabaseWrapper, check: Check) -> bool:
     policy = check.policy
     return (
         policy.algorithm == FIXED
-        and not policy.lockouts
+        and not (policy.lockouts or policy.forced)
         and 0 < check.cost <= policy.capacity
         and (connection.vendor == "mysql" or connection.features.can_return_columns_from_insert)
     )

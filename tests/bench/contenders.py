@@ -23,9 +23,9 @@ from django_ratelimit_guard import Limit, ratelimit
 from django_ratelimit_guard.core.counters import HIT as ENTRY
 from django_ratelimit_guard.core.counters import State
 from django_ratelimit_guard.engine.clock import clock
-from django_ratelimit_guard.engine.limits import NOWHERE
+from django_ratelimit_guard.serving.limits import NO_SCOPE
 from django_ratelimit_guard.stores.packing import pack
-from django_ratelimit_guard.stores.redis.store import HIT, hit_command
+from django_ratelimit_guard.stores.redis.scripts import HIT, hit_command
 from tests.bench.common import address, aping, ping
 
 CLIENTS = range(100)
@@ -125,7 +125,7 @@ def raw_socket(redis):
     def prepare(requests):
         now = clock()
         for index, request in enumerate(reversed(requests)):
-            checks = [limit.check(request, NOWHERE, 0)]
+            checks = [limit.check(request, NO_SCOPE, 0)]
             request.packed = hiredis.pack_command(hit_command(checks, now + index // 20))
 
     def view(request):

@@ -5,9 +5,9 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext
 
-from ...engine.limits import Limit
-from ...guards.coverage import Coverage, route_coverage
-from ...guards.rules import Rule
+from ...checks.coverage import Coverage, route_coverage
+from ...serving.limits import Limit
+from ...serving.rules import Rule
 from ..base import GuardCommand
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext
 
-from ...guards.responses import in_words
+from ...core.waits import in_words
 from ...operations.listing import BLOCKED, STATES, Listing, LiveCounter
 from ...operations.search import Search
 from ..base import GuardCommand

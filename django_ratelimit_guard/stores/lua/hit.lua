@@ -1,23 +1,25 @@
 -- Decides a batch, all or nothing: the twin of decide_all in core/algorithms.py.
--- stores/packing.py describes the value of KEYS[i], and redis/store.py ARGV[i] and the reply.
-local pack, unpack, sub, max, ceil = struct.pack, struct.unpack, string.sub, math.max, math.ceil
+-- stores/packing.py describes the value of KEYS[i], and redis/scripts.py ARGV[i] and the reply.
+local pack, unpack, sub = struct.pack, struct.unpack, string.sub
+local max, min, ceil = math.max, math.min, math.ceil
 local HIT, HIT_SIZE, HEAD, REFUSALS = "<i8I4", 12, "<Bi8Hc0", "<I4i8i8B"
 local PLAIN, WITH_REFUSALS, TOKEN_BUCKET, LOCKOUT_MEMORY = 1, 2, 2, 86400000
+local MAX_SKEW, MAX_NUMBER, MAX_BUCKET = 120000, 4000000000, 2 ^ 52
 -- Redis's clock is not the application's, so a key outlives its content by a little.
 local GRACE = 5000
 
 local reply, allowed, charged = "", true, {}
 for i = 1, #KEYS do
-  local now, leaves, cost, lockouts, algorithm, shadow, number, capacity, seconds, at =
-    unpack("<i8i8I4Bc0BBI4I4I4", ARGV[i])
+  local now, leaves, cost, forced, lockouts, algorithm, shadow, number, capacity, seconds, at =
+    unpack("<i8i8I4BBc0BBI4I4I4", ARGV[i])
   local period, bucket = seconds * 1000, algorithm == TOKEN_BUCKET
   local used, refused, refused_until, locked_until, step, hits = 0, 0, 0, 0, 0, ""
   local stored = redis.call("GET", KEYS[i])
+  local layout, rest
   if stored then
-    local layout, rest
     layout, used, hits, rest = unpack(HEAD, stored)
     if layout == WITH_REFUSALS then
-      refused, refused_until, locked_until, step = unpack(REFUSALS, stored, rest)
+      refused, refused_until, locked_until, step, rest = unpack(REFUSALS, stored, rest)
       if locked_until + LOCKOUT_MEMORY <= now then locked_until, step = 0, 0 end
       if refused_until <= now then refused, refused_until = 0, 0 end
     end
@@ -27,8 +29,16 @@ for i = 1, #KEYS do
   local last, last_count = 0, 0
   if hits ~= "" then last, last_count = unpack(HIT, hits, #hits - HIT_SIZE + 1) end
   if bucket then
+    local set_aside = last_count
+    if last > now + MAX_SKEW and forced == 0 then last = now end
+    local old_capacity = stored and unpack("<I4", stored, rest + 6) or 0
+    if old_capacity > 0 and capacity > 0 and old_capacity ~= capacity then
+      used = used + set_aside * period
+      set_aside = capacity < old_capacity and max(0, ceil(used / period) - capacity) or 0
+      used = used - set_aside * period
+    end
     if last < now then used, last = max(0, used - (now - last) * number), now end
-    hits = pack(HIT, last, 0)
+    hits = pack(HIT, last, used > 0 and set_aside or 0)
   elseif last <= now then
     used, hits = 0, ""
   else
@@ -39,10 +49,21 @@ for i = 1, #KEYS do
       used, from = used - count, from + HIT_SIZE
     end
     if from > 1 then hits = sub(hits, from) end
+    if last > now + period + seconds * 10 + MAX_SKEW and forced == 0 then
+      last, last_count, from = leaves, used, 1
+      while true do
+        local time, count = unpack(HIT, hits, from)
+        if time >= leaves then break end
+        last_count, from = last_count - count, from + HIT_SIZE
+      end
+      hits = sub(hits, 1, from - 1) .. pack(HIT, last, last_count)
+    end
   end
 
   local wait = 0
-  if cost > capacity or number == 0 then
+  if forced == 1 then
+    wait = 0
+  elseif cost > capacity or number == 0 then
     wait = max(period, locked_until - now)
   elseif cost > 0 and (bucket or used + cost > capacity or locked_until > now) then
     local fits_at = now
@@ -61,11 +82,14 @@ for i = 1, #KEYS do
 
   if wait == 0 and cost > 0 then
     if bucket then
-      used = used + cost * period
-    elseif last >= leaves then
-      used, hits = used + cost, sub(hits, 1, -HIT_SIZE - 1) .. pack(HIT, last, last_count + cost)
+      used = min(used + cost * period, MAX_BUCKET, MAX_NUMBER * period)
     else
-      used, hits, last = used + cost, hits .. pack(HIT, leaves, cost), leaves
+      local added = min(cost, MAX_NUMBER - used)
+      if last >= leaves then
+        used, hits = used + added, sub(hits, 1, -HIT_SIZE - 1) .. pack(HIT, last, last_count + added)
+      else
+        used, hits, last = used + added, hits .. pack(HIT, leaves, added), leaves
+      end
     end
   end
   local ends = used == 0 and 0 or bucket and last + ceil(used / max(number, 1)) or last
@@ -75,7 +99,7 @@ for i = 1, #KEYS do
     if refused == 0 then newly_blocked = 1 end
     refused = refused + 1
     if lockouts ~= "" and locked_until <= now then
-      step = math.min(step + 1, #lockouts / 4)
+      step = min(step + 1, #lockouts / 4)
       wait = max(wait, 1000 * (unpack("<I4", lockouts, step * 4 - 3)))
       locked_until, newly_blocked = now + wait, 1
     end

@@ -1,32 +1,20 @@
 """The Redis store: one script call decides all limits of a rule."""
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 from redis import exceptions
 
 from ...conf import Config
-from ...core.algorithms import leaving_time
 from ...core.bridge import run
-from ...core.choices import TOKEN_BUCKET
-from ...core.counters import Amendment, Check, Policy, Record, State, Verdict
+from ...core.counters import Amendment, Check, Record, State, Verdict
 from ...core.exceptions import StoreError
 from ..base import Query, Store
-from ..packing import pack_policy, unpack_record, unpack_state
+from ..packing import unpack_record, unpack_state
 from .node import Command, Script
+from .scripts import AMEND, HIT, amend_command, hit_command, to_verdicts
 from .servers import open_server
-
-HIT, AMEND = Script("hit"), Script("amend")
-
-# An argument of hit.lua: now, leaving time and cost; then the lockouts, the policy and the label.
-_CHECK = struct.Struct("<qqI")
-_VERDICT = struct.Struct("<qqq?")
-_as_verdict = partial(tuple.__new__, Verdict)  # Verdict._make, with no Python frame.
-# An argument of amend.lua: now, refund of, cost, refusals, number, period, whether a bucket.
-_AMENDMENT = struct.Struct("<qqqqqq?")
 
 _SCAN_COUNT = 2000
 _BATCH = 250
@@ -56,7 +44,7 @@ class RedisStore(Store):
             reply = await self._server.call(hit_command(checks, now), is_async, HIT)
         except _FAILURES as error:
             raise self._explain(error) from error
-        return [*map(_as_verdict, _VERDICT.iter_unpack(reply))]
+        return to_verdicts(reply)
 
     async def _hit_in_turn(
         self, checks: Sequence[Check], now: int, is_async: bool
@@ -74,13 +62,7 @@ class RedisStore(Store):
 
     async def _amend(self, amendments: Sequence[Amendment], now: int, is_async: bool) -> None:
         for batch in self._together(amendments):
-            keys, arguments = [], []
-            for (key, _, cost, policy), refund_of, refusals in batch:
-                rate = policy.number, policy.period, policy.algorithm == TOKEN_BUCKET
-                keys.append(key)
-                arguments.append(_AMENDMENT.pack(now, refund_of, cost, refusals, *rate))
-            command = (b"EVALSHA", AMEND.sha, len(keys), *keys, *arguments)
-            await self._call(self._server, command, is_async, AMEND)
+            await self._call(self._server, amend_command(batch, now), is_async, AMEND)
 
     def read(self, keys: Sequence[str]) -> list[State]:
         return run(self._read(keys, False))
@@ -135,19 +117,3 @@ class RedisStore(Store):
         fix = next((fix for words, fix in _FIXES.items() if re.search(words, cause, re.I)), "")
         fix = fix.format(source=self._source, prefix=self.prefix)
         return StoreError(f"Redis failed with {cause}", fix)
-
-
-def hit_command(checks: Sequence[Check], now: int) -> Command:
-    keys: Command = (b"EVALSHA", HIT.sha, b"%d" % len(checks))
-    arguments: Command = ()
-    for key, label, cost, policy in checks:
-        claim = _CHECK.pack(now, leaving_time(policy, now), cost)
-        keys += (key,)
-        arguments += (claim + _prepared(policy) + label.encode(),)
-    return keys + arguments
-
-
-@lru_cache(maxsize=4096)
-def _prepared(policy: Policy) -> bytes:
-    steps = [milliseconds // 1000 for milliseconds in policy.lockouts]
-    return struct.pack(f"<B{len(steps)}I", 4 * len(steps), *steps) + pack_policy(policy)

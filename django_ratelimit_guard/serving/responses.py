@@ -11,68 +11,93 @@ from urllib.parse import quote
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template import Context, Engine, TemplateDoesNotExist, loader
 from django.template.response import SimpleTemplateResponse
-from django.utils.translation import get_language, gettext, ngettext
+from django.utils.translation import get_language
 
 from ..conf import get_config
-from ..core.bridge import blocking
+from ..core.counters import Policy
 from ..core.decisions import Decision
+from ..core.waits import in_words, try_again_in
 
 PROBLEM_JSON = "application/problem+json"
 QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
 
-Header = tuple[str, str]
 
-
-def add_headers(response: HttpResponseBase, decision: Decision) -> None:
+def add_headers(
+    response: HttpResponseBase, decision: Decision, policies: tuple[Policy, ...]
+) -> None:
+    """Describe the strictest limit, and list all the `policies` that the request has met."""
     if decision.limit is None or not get_config().headers:
         return
     remaining, reset = str(decision.remaining), str(decision.reset_after)
-    name, limit, policy = _policy_headers(decision.name, decision.limit, decision.window)
-    # Straight into the mapping, as Django's checks of these ASCII values would be a fifth of all
-    # the work on a request.
+    name, limit, policy = _fixed_values(decision.name, decision.limit, decision.window, policies)
+    # We write straight into the mapping, because Django's validation of these ASCII values would
+    # be a fifth of all our work on a request.
     headers = response.headers._store
-    headers["x-ratelimit-limit"] = limit
+    headers["x-ratelimit-limit"] = "X-RateLimit-Limit", limit
     headers["x-ratelimit-remaining"] = "X-RateLimit-Remaining", remaining
     headers["x-ratelimit-reset"] = "X-RateLimit-Reset", str(decision._reset_at)
-    headers["ratelimit-policy"] = policy
+    headers["ratelimit-policy"] = "RateLimit-Policy", policy
     headers["ratelimit"] = "RateLimit", f"{name};r={remaining};t={reset};a={remaining};w={reset}"
 
 
 @lru_cache(maxsize=4096)
-def _policy_headers(name: str | None, limit: int, window: int) -> tuple[str, Header, Header]:
-    # A Structured Fields string holds printable ASCII only.
-    text = json.dumps("".join(c if " " <= c <= "~" else quote(c) for c in name or ""))
-    policy = f"{text};q={limit};w={window}"
-    return text, ("X-RateLimit-Limit", str(limit)), ("RateLimit-Policy", policy)
+def _fixed_values(
+    name: str | None, limit: int, window: int, policies: tuple[Policy, ...]
+) -> tuple[str, str, str]:
+    """The parts of the headers that are the same for every request to a view."""
+    items = dict.fromkeys(map(_policy_item, policies))
+    if name not in {policy.name for policy in policies}:  # The site built this Decision itself.
+        items[f"{_quoted(name)};q={limit};w={window}"] = None
+    return _quoted(name), str(limit), ", ".join(items)
 
 
-async def refuse(request: HttpRequest, decision: Decision, is_async: bool) -> HttpResponseBase:
+def _policy_item(policy: Policy) -> str:
+    seconds = policy.period // 1000
+    if policy.capacity != policy.number:
+        # A bucket gives its whole burst only once in the time that it takes to refill.
+        seconds = -(-seconds * policy.capacity // policy.number)
+    return f"{_quoted(policy.name)};q={policy.capacity};w={seconds}"
+
+
+def _quoted(name: str | None) -> str:
+    """As a Structured Fields string, which holds printable ASCII only."""
+    return json.dumps("".join(c if " " <= c <= "~" else quote(c) for c in name or ""))
+
+
+def refusal_response(
+    request: HttpRequest, decision: Decision, policies: tuple[Policy, ...]
+) -> HttpResponseBase:
     """429, or 503 when there was no store to ask."""
     status = 503 if decision.limit is None and decision.degraded else 429
     custom = get_config().response
     response: HttpResponseBase
     if custom and status == 429:
-        response = await blocking(is_async, _custom_response, custom, request, decision)
-    elif _prefers_html(request.META.get("HTTP_ACCEPT", "")):
-        page = await blocking(is_async, _page, request, decision, status)
-        response = HttpResponse(page, status=status)
+        response = _custom_response(custom, request, decision)
+    elif prefers_html(request.META.get("HTTP_ACCEPT", "")):
+        response = HttpResponse(_page(request, decision, status), status=status)
     else:
-        facts = decision.name, decision.limit, decision.window, decision.retry_after
+        names = tuple(policy.name for policy in decision._violated) or (decision.name,)
+        facts = names, decision.limit, decision.window, decision.retry_after
         response = HttpResponse(_problem(get_language(), status, *facts), PROBLEM_JSON, status)
     response.headers["Retry-After"] = str(decision.retry_after)
     response.headers["Cache-Control"] = "no-store"
-    add_headers(response, decision)
+    add_headers(response, decision, policies)
     return response
+
+
+def refusal_may_block(request: HttpRequest) -> bool:
+    """Whether the refusal runs the site's own function or template, which may make queries."""
+    return bool(get_config().response) or prefers_html(request.META.get("HTTP_ACCEPT", ""))
 
 
 def _custom_response(view: Any, request: HttpRequest, decision: Decision) -> Any:
     response = view(request, decision)
-    # A refusal may be made after Django's own turn to render a TemplateResponse.
+    # We may refuse on the way out, when Django has already passed the step that renders it.
     return response.render() if isinstance(response, SimpleTemplateResponse) else response
 
 
 @lru_cache(maxsize=128)
-def _prefers_html(accept: str) -> bool:
+def prefers_html(accept: str) -> bool:
     asking = HttpRequest()
     asking.META["HTTP_ACCEPT"] = accept
     with suppress(ValueError, LookupError):
@@ -83,17 +108,16 @@ def _prefers_html(accept: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _problem(
-    language: str, status: int, name: str, limit: int, window: int, retry_after: int
+    language: str, status: int, names: tuple[str, ...], limit: int, window: int, retry_after: int
 ) -> bytes:
-    detail = gettext("Try again in %(wait)s.") % {"wait": _seconds(retry_after)}
     problem: dict[str, object] = {
         "type": QUOTA_EXCEEDED if status == 429 else "about:blank",
         "title": HTTPStatus(status).phrase,
         "status": status,
-        "detail": detail,
+        "detail": try_again_in(retry_after),
     }
     if status == 429:
-        problem |= {"violated-policies": [name], "limit": limit, "window": window}
+        problem |= {"violated-policies": [*dict.fromkeys(names)], "limit": limit, "window": window}
     return json.dumps(problem | {"retry_after": retry_after}).encode()
 
 
@@ -111,32 +135,12 @@ def _page(request: HttpRequest, decision: Decision, status: int) -> str:
 
 @lru_cache(maxsize=256)
 def _plain_page(language: str, status: int, wait: str) -> str:
-    template = _own_templates().get_template("django_ratelimit_guard/refused.html")
+    template = own_templates().get_template("django_ratelimit_guard/refused.html")
     return template.render(Context({"status": status, "wait": wait}))
 
 
 @cache
-def _own_templates() -> Engine:
-    """An engine of our own, as an API-only site has no TEMPLATES."""
+def own_templates() -> Engine:
+    """A template engine of our own, because an API-only site has no TEMPLATES."""
     folder = Path(__file__).parents[1] / "templates"
     return Engine(dirs=[str(folder)], libraries={"i18n": "django.templatetags.i18n"})
-
-
-def in_words(seconds: int) -> str:
-    """A wait such as "2 hours, 5 minutes". Rounded up, so whoever waits that long gets in."""
-    if seconds < 60:
-        return _seconds(seconds)
-    hours, minutes = divmod(-(-seconds // 60), 60)
-    days = 0
-    if hours >= 24:
-        (days, hours), minutes = divmod(hours + bool(minutes), 24), 0
-    amounts = [
-        (days, ngettext("%(count)d day", "%(count)d days", days)),
-        (hours, ngettext("%(count)d hour", "%(count)d hours", hours)),
-        (minutes, ngettext("%(count)d minute", "%(count)d minutes", minutes)),
-    ]
-    return ", ".join(words % {"count": count} for count, words in amounts if count)
-
-
-def _seconds(count: int) -> str:
-    return ngettext("%(count)d second", "%(count)d seconds", count) % {"count": count}

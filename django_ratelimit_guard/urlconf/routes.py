@@ -9,6 +9,8 @@ from django.urls import URLResolver, get_resolver
 from django.utils import translation
 from django.utils.module_loading import import_string
 
+from ..core.callables import lineage
+
 OUR_MIDDLEWARE = "django_ratelimit_guard.middleware.RateLimitMiddleware"
 
 
@@ -18,20 +20,16 @@ class Route(NamedTuple):
     view: Callable[..., Any]
 
 
-def all_routes(urlconf: Any = None) -> list[Route]:
+def all_routes(urlconf: Any = None, language: str | None = None) -> list[Route]:
     if not urlconf and not getattr(settings, "ROOT_URLCONF", None):
         return []
-    with translation.override(settings.LANGUAGE_CODE):  # Patterns can be translated.
+    with translation.override(language or settings.LANGUAGE_CODE):  # Patterns can be translated.
         return list(_walk(get_resolver(urlconf), "/", "", ""))
 
 
 def view_class(view: object) -> Any:
-    return getattr(view, "view_class", None) or getattr(view, "cls", None)  # DRF's viewsets: cls.
-
-
-def lineage(cls: object) -> set[str]:
-    """A class's dotted name and those of its bases, which can be asked for without an import."""
-    return {f"{base.__module__}.{base.__qualname__}" for base in getattr(cls, "__mro__", ())}
+    """The class behind an as_view() result. DRF's viewsets call it `cls`."""
+    return getattr(view, "view_class", None) or getattr(view, "cls", None)
 
 
 def middleware_position(base: str) -> int | None:
@@ -41,7 +39,7 @@ def middleware_position(base: str) -> int | None:
 def position_of(base: str, paths: Sequence[str]) -> int | None:
     """Where in a setting's list this class, or a subclass, stands."""
     for position, path in enumerate(paths):
-        with suppress(ImportError):  # Django reports that, where it matters.
+        with suppress(ImportError):  # Django reports a bad path when it loads the setting.
             if base in lineage(import_string(path)):
                 return position
     return None

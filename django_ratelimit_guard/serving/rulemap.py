@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
 
 from ..conf import get_config, per_settings
-from ..engine.limits import Place
+from .limits import Scope
 from .rules import Rule, build_limits
-from .wrapping import Decorator
 
 
 class Entry(NamedTuple):
     pattern: str
-    rule: Rule | None  # None exempts.
-    place: Place
+    rule: Rule | None  # None exempts the URL.
+    scope: Scope
 
 
-class Table:
+class RuleMap:
     def __init__(self, rules: Mapping[str, Any]) -> None:
         self.entries = [read_entry(pattern, value) for pattern, value in rules.items()]
         self.names: dict[str, Entry] = {}
@@ -30,8 +30,15 @@ class Table:
                 self.paths[entry.pattern] = entry
             else:
                 self.names[entry.pattern] = entry
-        # One look-up for each length, however many prefixes there are.
+        # Matching takes one look-up for each distinct length, however many prefixes there are.
         self._lengths = sorted({len(prefix) for prefix in self._prefixes}, reverse=True)
+
+    def candidates_for(self, request: HttpRequest) -> Iterator[Entry]:
+        match = request.resolver_match
+        names: tuple[str, ...] = ()
+        if self.names and match and match.url_name:
+            names = match.view_name, ":".join([*match.app_names, match.url_name])
+        return self.candidates(names, request.path_info)
 
     def candidates(self, names: Iterable[str], path: str) -> Iterator[Entry]:
         for name in names:
@@ -45,14 +52,14 @@ class Table:
 
 
 @per_settings
-def get_table() -> Table:
-    return Table(get_config().rules)
+def get_rule_map() -> RuleMap:
+    return RuleMap(get_config().rules)
 
 
 def read_entry(pattern: Any, value: Any) -> Entry:
     try:
         pattern = _clean_pattern(pattern)
-        return Entry(pattern, _rule(value), Place(f"RULES {pattern}", pattern))
+        return Entry(pattern, _rule(value), Scope(f"RULES {pattern}", pattern))
     except ImproperlyConfigured as error:
         raise ImproperlyConfigured(f"RATELIMIT_GUARD['RULES'][{pattern!r}]: {error}") from error
 
@@ -71,10 +78,10 @@ def _clean_pattern(pattern: Any) -> str:
 def _rule(value: Any) -> Rule | None:
     if value is None:
         return None
-    if getattr(value, "makes_rules", False):  # guard_login, without parentheses.
+    if getattr(value, "makes_rules", False):  # As in guard_login without parentheses.
         value = value()
-    if isinstance(value, Decorator):
-        return value.rule
+    if isinstance(rule := getattr(value, "rule", None), Rule):  # As ratelimit(...) returns it.
+        return rule
     is_rate = isinstance(value, tuple) and value and isinstance(value[0], int)
     several = value if value and isinstance(value, list | tuple) and not is_rate else [value]
     return Rule(build_limits(several, "ip", None, {}))

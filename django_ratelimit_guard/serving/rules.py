@@ -1,6 +1,7 @@
 """A rule: some limits, the requests that they apply to, and what counts as a success."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -8,13 +9,13 @@ from django.http import HttpRequest
 
 from ..clients.address import is_exempt
 from ..clients.keys import KeyLike
-from ..core.bridge import blocking, require_sync
+from ..core.callables import require_sync
 from ..core.choices import OUTAGE_POLICIES, choose, suggest
 from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..engine.engine import get_engine
-from ..engine.limits import Limit, Place, RateSpec
-from ..engine.visits import Visit
+from .limits import Limit, RateSpec, Scope
+from .state import RequestState, state_of
 
 Methods = str | Iterable[str]
 When = Callable[[Any], object]
@@ -25,10 +26,11 @@ _RARE_METHODS = (
     *("PURGE", "SEARCH", "REPORT"),
     *("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK"),  # WebDAV
 )
+_RULE_OPTIONS = ("key", "methods", "when", "succeeded", "block", "on_error")
 
 
 class Rule:
-    # "login" or "reset" for the guards, whose budgets are for requests that reach the view.
+    # What a guard protects, such as "login". Its budget is only for requests that reach the view.
     purpose: str | None = None
 
     def __init__(
@@ -51,52 +53,71 @@ class Rule:
         self.on_error = None
         if on_error is not None:
             self.on_error = choose("an outage policy", on_error, OUTAGE_POLICIES)
+        # The site's own functions may query the database, so async views call them in a thread.
         self.may_block = when is not None or any(limit.may_block for limit in limits)
+        self.needs_scope = any(limit.name is None for limit in limits)
 
     @property
     def limits(self) -> Sequence[Limit]:
         return self._limits
 
-    def claims(self, request: HttpRequest, place: Place) -> list[Check] | None:
-        """The counters to charge, or None if `when` passes the request by."""
-        if self.when is not None and not self.when(request):
+    def takes_method(self, method: str | None) -> bool:
+        return self.methods is None or method in self.methods
+
+    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
+        """Charge the request and record that. Returns None if the rule is not for this request."""
+        if (checks := self._checks_if_applies(request, scope)) is None:
             return None
+        return self._record(request, state, checks, self.charge(request, state, checks))
+
+    async def adecide(
+        self, request: HttpRequest, state: RequestState, scope: Scope
+    ) -> Decision | None:
+        """The twin of decide(), for a rule that can't block."""
+        if (checks := self._checks_if_applies(request, scope)) is None:
+            return None
+        decision = UNLIMITED
+        if unpaid := _unpaid(checks, state):
+            decision = await get_engine().ahit(unpaid, request, state, self.on_error, True)
+        return self._record(request, state, checks, decision)
+
+    def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
+        """The counters to charge."""
         checks = []
         for position, limit in enumerate(self._limits):
-            if check := limit.check(request, place, position):
+            if check := limit.check(request, scope, position):
                 checks.append(check)
         return checks
 
-    async def apply(
-        self, request: HttpRequest, place: Place, visit: Visit, is_async: bool
-    ) -> tuple[Decision, list[Check]] | None:
-        """Decide, and note it on the visit. None if the rule is not for this request."""
+    def charge(self, request: HttpRequest, state: RequestState, checks: list[Check]) -> Decision:
+        if unpaid := _unpaid(checks, state):
+            return get_engine().hit(unpaid, request, state, self.on_error, True)
+        return UNLIMITED
+
+    def refund_success(self, request: HttpRequest, checks: list[Check], response: Any) -> None:
+        """After the view: if the request succeeded, give its hits back."""
+        if self.succeeded is not None and self.succeeded(request, response):
+            for charge in state_of(request).charges:
+                charge.refund_success(checks)
+
+    def _checks_if_applies(self, request: HttpRequest, scope: Scope) -> list[Check] | None:
         if self.methods is not None and request.method not in self.methods:
             return None
         if is_exempt(request):
-            return UNLIMITED, []
-        if is_async and self.may_block:
-            checks = await blocking(True, self.claims, request, place)
-        else:
-            checks = self.claims(request, place)
-        if checks is None:
+            return []
+        if self.when is not None and not self.when(request):
             return None
-        unpaid = _unpaid(checks, visit) if visit.charges or len(checks) > 1 else checks
-        if not unpaid:
-            return UNLIMITED, checks
-        decision = await get_engine().charge(unpaid, request, visit, self.on_error, is_async, True)
-        visit.charges += tuple(decision._charges)
-        visit.record(decision)
-        return decision, checks
+        return self.checks(request, scope)
 
-    async def settle(
-        self, request: HttpRequest, response: Any, checks: list[Check], visit: Visit, is_async: bool
-    ) -> None:
-        """After the view: a success gets its hits back."""
-        assert self.succeeded is not None
-        if await blocking(is_async, self.succeeded, request, response):
-            for charge in visit.charges:
-                await charge.reward(checks, is_async)
+    def _record(
+        self, request: HttpRequest, state: RequestState, checks: list[Check], decision: Decision
+    ) -> Decision:
+        state.rules_met += (self,)
+        state.charges += decision._charges  # type: ignore[operator]
+        state.record(decision)
+        if self.succeeded is not None and decision.allowed:
+            state.on_response(partial(self.refund_success, request, checks))
+        return decision
 
 
 def build_limits(
@@ -117,7 +138,7 @@ def build_limits(
             raise ImproperlyConfigured(
                 f"{unused[0]}= applies to rates, and there is none here. Move it into the Limit."
             )
-    known = [*(Limit.__init__.__kwdefaults__ or ()), "methods", "when", "succeeded", "on_error"]
+    known = [*(Limit.__init__.__kwdefaults__ or ()), *_RULE_OPTIONS]
     for option in options:
         if option not in known:
             raise ImproperlyConfigured(f"There is no option {option!r}. {suggest(option, known)}")
@@ -127,18 +148,20 @@ def build_limits(
     ]
 
 
-def _unpaid(checks: list[Check], visit: Visit) -> list[Check]:
-    """One check per counter, the tightest, less those that an earlier rule has charged."""
+def _unpaid(checks: list[Check], state: RequestState) -> list[Check]:
+    """The tightest check on each counter that an earlier rule has not charged already."""
+    if len(checks) == 1 and not state.charges:
+        return checks
     paid = {
         check.key: verdict.used
-        for charge in visit.charges
+        for charge in state.charges
         for check, verdict in charge.held
         if check.cost and not verdict.wait
     }
     tightest: dict[str, Check] = {}
     for check in checks:
         rival = tightest.get(check.key)
-        # A counter that is paid but past this check's number is asked again, and refuses.
+        # An earlier rule may allow more on this counter. If so we ask again, and are refused.
         is_settled = check.key in paid and paid[check.key] <= check.policy.capacity
         if not is_settled and (rival is None or _tightness(check) < _tightness(rival)):
             tightest[check.key] = check

@@ -5,23 +5,25 @@ from base64 import b32hexencode
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
+from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
 from ..clients.address import client_ip, is_exempt
-from ..clients.keys import Key, KeyLike
+from ..clients.keys import Key, KeyLike, Part
 from ..conf import get_config, on_reset
 from ..core.algorithms import MAX_BUCKET
-from ..core.bridge import blocking, require_sync, run
+from ..core.callables import require_sync
 from ..core.choices import ALGORITHMS, TOKEN_BUCKET, choose
 from ..core.counters import Check, Policy
 from ..core.decisions import UNLIMITED, Decision
 from ..core.exceptions import UncountableBody
 from ..core.labels import MAX_LABEL, printable
 from ..core.rates import MAX_NUMBER, Duration, Rate, RateLike, is_whole, parse_lockout, parse_rate
-from .engine import get_engine
-from .visits import last_visit
+from ..engine.engine import get_engine
+from .state import last_state
 
 RateSpec = RateLike | Callable[[Any], RateLike | None]
 # A request, or the key's value.
@@ -30,18 +32,22 @@ Who = HttpRequest | str | int | tuple[str | int, ...]
 MAX_NAME = 100
 
 
-class Place(NamedTuple):
+class Scope(NamedTuple):
     """Where an unnamed limit is used, which is what keeps its counters apart."""
 
     identity: str
     title: str
 
 
-NOWHERE = Place("", "")
+NO_SCOPE = Scope("", "")
+
+
+# Named limits with a function in their key, which a system check compares with each other.
+limits_with_key_functions: "WeakSet[Limit]" = WeakSet()
 
 
 class Limit:
-    quiet = False
+    traits: dict[str, bool] = {}  # Further fields of the Policy, which only our own guards set.
 
     def __init__(
         self,
@@ -77,11 +83,12 @@ class Limit:
         )
         self.burst, self.cost, self.lockouts = burst, cost, parse_lockout(lockout)
         self.shadow, self.clear_on_success = bool(shadow), bool(clear_on_success)
-        # The site's own functions, and request.user, may query the database.
         self.may_block = self.key.may_block or callable(rate) or callable(cost)
         self._is_by_address = self.key.identity == "ip" and not self.may_block
         if self.algorithm:
             self.validate(self.algorithm, self.rate)
+        if self.name and self.key.functions:
+            limits_with_key_functions.add(self)
 
     def __repr__(self) -> str:
         rate = self.rate if callable(self.rate) else "{}/{}s".format(*self.rate)
@@ -89,61 +96,61 @@ class Limit:
 
     def hit(self, who: Who, cost: int | None = None) -> Decision:
         """Charge, whether or not this request has been charged before."""
-        return run(self._hit(who, cost, False))
+        if (check := self._check_of(who, cost)) is None:
+            return UNLIMITED
+        return get_engine().hit([check], _request(who), last_state(who))
+
+    async def ahit(self, who: Who, cost: int | None = None) -> Decision:
+        if (check := await self._acheck_of(who, cost)) is None:
+            return UNLIMITED
+        return await get_engine().ahit([check], _request(who), last_state(who))
 
     def peek(self, who: Who) -> Decision:
         """Whether one hit would pass. Nothing is written."""
-        return run(self._peek(who, False))
+        if (check := self._check_of(who, self._cost_to_peek(who))) is None:
+            return UNLIMITED
+        return get_engine().peek([check], last_state(who))
+
+    async def apeek(self, who: Who) -> Decision:
+        if (check := await self._acheck_of(who, self._cost_to_peek(who))) is None:
+            return UNLIMITED
+        return await get_engine().apeek([check], last_state(who))
 
     def reset(self, who: Who) -> None:
         """Empty the counter, and end its lockout."""
-        run(self._reset(who, False))
-
-    async def ahit(self, who: Who, cost: int | None = None) -> Decision:
-        return await self._hit(who, cost, True)
-
-    async def apeek(self, who: Who) -> Decision:
-        return await self._peek(who, True)
+        if check := self._check_of(who, 0):
+            get_engine().reset([check.key], last_state(who))
 
     async def areset(self, who: Who) -> None:
-        await self._reset(who, True)
+        await sync_to_async(self.reset)(who)
 
-    async def _hit(self, who: Any, cost: int | None, is_async: bool) -> Decision:
-        if (check := await self._check_of(who, cost, is_async)) is None:
-            return UNLIMITED
-        request = who if hasattr(who, "META") else None
-        return await get_engine().charge([check], request, last_visit(who), None, is_async)
+    def _cost_to_peek(self, who: Who) -> int | None:
+        return 1 if callable(self.cost) and not hasattr(who, "META") else None
 
-    async def _peek(self, who: Any, is_async: bool) -> Decision:
-        cost = 1 if callable(self.cost) and not hasattr(who, "META") else None
-        if (check := await self._check_of(who, cost, is_async)) is None:
-            return UNLIMITED
-        return await get_engine().peek([check], last_visit(who), is_async)
+    async def _acheck_of(self, who: Who, cost: int | None) -> Check | None:
+        if self.may_block and hasattr(who, "META"):
+            return await sync_to_async(self._check_of)(who, cost)
+        return self._check_of(who, cost)
 
-    async def _reset(self, who: Who, is_async: bool) -> None:
-        if check := await self._check_of(who, 0, is_async):
-            await blocking(is_async, get_engine().reset, [check.key], last_visit(who))
-
-    async def _check_of(self, who: Any, cost: int | None, is_async: bool) -> Check | None:
+    def _check_of(self, who: Any, cost: int | None) -> Check | None:
         if self.name is None:
             raise ImproperlyConfigured(f"{self!r} needs a name= to be used outside a view.")
         if hasattr(who, "META"):
-            if is_exempt(who):
-                return None
-            return await blocking(is_async and self.may_block, self.check, who, NOWHERE, 0, cost)
+            return None if is_exempt(who) else self.check(who, NO_SCOPE, 0, cost)
         if callable(self.rate) or (cost is None and callable(self.cost)):
             raise TypeError(f"{self!r} picks its rate or cost per request, so it needs a request.")
         values = who if isinstance(who, tuple) else (who,)
-        if any(hasattr(value, "pk") for value in values):  # Its text is not what requests count as.
+        # str(user) is the username, and would not reach the counter that the user's requests do.
+        if any(hasattr(value, "pk") for value in values):
             raise TypeError(f"{who!r} is no key value. Give a request, or a value such as user.pk.")
         return None if is_exempt(None) else self.check_values(values, None, cost)
 
     def check(
-        self, request: HttpRequest, place: Place, position: int, cost: int | None = None
+        self, request: HttpRequest, scope: Scope, position: int, cost: int | None = None
     ) -> Check | None:
         """This request's claim on its counter, or None if the limit doesn't apply."""
         if self._is_by_address and cost is None:
-            return _check_by_address(self, place, position, client_ip(request))
+            return _check_by_address(self, scope, position, client_ip(request))
         rate = self.rate
         if callable(rate):
             if (chosen := rate(request)) is None:
@@ -152,19 +159,24 @@ class Limit:
         try:
             client = self.key.read(request)
         except UncountableBody:
-            if self.shadow:  # It refuses nothing.
+            if self.shadow:  # A shadow limit refuses nothing, not even such a body.
                 return None
             raise
         if client is None:
             return None
-        return self._claim(_policy(self, rate, place, position), client, request, cost)
+        return self._claim(_policy(self, rate, scope, position), client, request, cost)
 
     def check_values(
         self, values: Sequence[object], request: HttpRequest | None, cost: int | None = None
     ) -> Check:
         """The claim of a named limit on these values. An empty one is the request's address."""
-        policy = _policy(self, self.rate, NOWHERE, 0)
+        policy = _policy(self, self.rate, NO_SCOPE, 0)
         return self._claim(policy, self.key.parse(values, request), request, cost)
+
+    def check_part(self, part: Part, request: HttpRequest, scope: Scope) -> Check:
+        """The claim on a value that the caller has read from the request."""
+        policy = _policy(self, self.rate, scope, 0)
+        return self._claim(policy, self.key.seal([part], request), request, None)
 
     def _claim(
         self, policy: Policy, client: tuple[str, str], request: HttpRequest | None, cost: Any
@@ -174,11 +186,11 @@ class Limit:
         if cost != 1 or not isinstance(cost, int):
             if not isinstance(cost, int) or cost < 0:
                 raise ValueError(f"The cost {cost!r} must be a whole number, 0 or more.")
-            cost = min(cost, policy.capacity + 1)  # All that never fit are alike.
+            cost = min(cost, policy.capacity + 1)  # A store holds a cost in four bytes.
         return Check(policy.key_prefix + client[0], client[1], cost, policy)
 
     def validate(self, algorithm: str, rate: object) -> None:
-        """What can only be checked once the algorithm is known."""
+        """Check the options that depend on the algorithm, which the settings may choose."""
         if algorithm != TOKEN_BUCKET:
             if self.burst:
                 raise ImproperlyConfigured(
@@ -192,23 +204,37 @@ class Limit:
             )
 
 
+class GuardLimit(Limit):
+    """A limit of one of our own guards. `traits` are fields of its Policy, such as `quiet`."""
+
+    def __init__(
+        self, rate: RateSpec, key: Any, *, traits: dict[str, bool] | None = None, **options: Any
+    ) -> None:
+        super().__init__(rate, key, **options)
+        self.traits = {"is_guard": True, **(traits or {})}
+
+
+def _request(who: Any) -> HttpRequest | None:
+    return who if hasattr(who, "META") else None
+
+
 def public_name(digest: str) -> str:
     """What clients see of an unnamed limit."""
     return f"limit-{digest[:6]}"
 
 
 @lru_cache(maxsize=8192)
-def _policy(limit: Limit, rate: Rate, place: Place, position: int) -> Policy:
+def _policy(limit: Limit, rate: Rate, scope: Scope, position: int) -> Policy:
     config = get_config()
     algorithm = limit.algorithm or config.algorithm
     limit.validate(algorithm, rate)
-    owner = limit.name or (place.identity, position)
-    # The prefix too, because MySQL doesn't tell "Site" from "site" in a key.
+    owner = limit.name or (scope.identity, position)
+    # The prefix is hashed in as well, because MySQL's keys don't tell "Site" from "site".
     identity = config.prefix, owner, limit.key.identity, rate.seconds, algorithm
-    # 45 bits. With nine letters the usual key fits one of Redis's 32-byte allocations.
+    # Nine letters hold 45 bits, and let the usual key fit one of Redis's 32-byte allocations.
     digest = b32hexencode(hashlib.sha256(ascii(identity).encode()).digest())[:9].decode().lower()
     return Policy(
-        title=printable(limit.name or place.title, MAX_LABEL),
+        title=printable(limit.name or scope.title, MAX_LABEL),
         algorithm=algorithm,
         number=rate.number,
         capacity=rate.number and (limit.burst or rate.number),
@@ -219,14 +245,14 @@ def _policy(limit: Limit, rate: Rate, place: Place, position: int) -> Policy:
         key_prefix=f"{config.prefix}:{digest}",
         lockouts=tuple(seconds * 1000 for seconds in limit.lockouts),
         clear_on_success=limit.clear_on_success,
-        quiet=limit.quiet,
+        **limit.traits,
     )
 
 
 @lru_cache(maxsize=4096)
-def _check_by_address(limit: Limit, place: Place, position: int, address: str) -> Check:
-    """Clients come back, and an address, unlike other values, is short and no secret."""
-    policy = _policy(limit, limit.rate, place, position)
+def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check:
+    """Spare a returning client the hashing. Other values may be long or secret, so aren't kept."""
+    policy = _policy(limit, limit.rate, scope, position)
     return limit._claim(policy, limit.key.parse([address], None), None, None)
 
 

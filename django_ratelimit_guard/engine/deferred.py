@@ -10,10 +10,10 @@ from ..stores.base import Store
 from ..transactions import after_transaction
 
 
-class Rehearsal:
+class DeferredHit:
     """Stands in for the database store: it decides from a plain read, and charges afterwards.
 
-    So it holds no lock while the view runs and survives a rollback, but a burst can outrun it.
+    That holds no lock while the view runs and survives a rollback, but a burst can outrun it.
     """
 
     def __init__(

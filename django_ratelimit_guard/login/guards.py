@@ -1,6 +1,6 @@
-"""The login limits, and the tries that a request makes against them.
+"""The login limits, and the attempts that a request makes against them.
 
-A try is an ordinary charge of named limits. It is made before the password is checked, by the
+An attempt is an ordinary charge of named limits. It is made before the password is checked, by the
 guard or by a guarded backend, and refunded on proof of success.
 """
 
@@ -17,16 +17,15 @@ from ..clients.address import is_exempt
 from ..clients.bodies import read_field
 from ..clients.keys import EXACT, USER, Reader, make_part, user_part
 from ..conf import get_config, per_settings
-from ..core.bridge import blocking, run
 from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..core.folding import fold
 from ..engine.charges import Charge
 from ..engine.engine import get_engine
-from ..engine.limits import NOWHERE, Limit, Place
-from ..engine.visits import Visit, last_visit, visit_of
+from ..serving.limits import NO_SCOPE, GuardLimit, Limit, Scope
+from ..serving.rules import Rule, Succeeded
+from ..serving.state import RequestState, last_state, state_of
 from . import devices
-from .rules import Rule, Succeeded
 
 # These read a KnownDevice where other keys read a request.
 _OWNER = Reader("user", USER, lambda known: user_part(known.user))
@@ -42,8 +41,8 @@ def guarded_request() -> HttpRequest | None:
     """The request that a guard is serving, for a view that passes none to authenticate()."""
     reference = _guarded_request.get()
     request = reference() if reference else None
-    visit = last_visit(request)
-    return request if visit and not visit.finished else None
+    state = last_state(request)
+    return request if state and not state.finished else None
 
 
 @per_settings
@@ -56,17 +55,17 @@ def login_limits() -> dict[str, Limit]:
         "device": (rates["pair"], (_OWNER, _DEVICE), {"clear_on_success": True}),
         "devices": (rates["account"], (_OWNER, _PASSWORD), {}),
     }
-    limits = {}
+    limits: dict[str, Limit] = {}
     for role, (rate, key, options) in designs.items():
         if rate is not None:
-            limits[role] = Limit(rate, key, name=f"login-{role}", **options)
-            # The others would tell a stranger how often other people have failed.
-            limits[role].quiet = role not in ("pair", "device")
+            # Showing the other limits would tell a stranger how often other people have failed.
+            traits = {"quiet": role not in ("pair", "device")}
+            limits[role] = GuardLimit(rate, key, name=f"login-{role}", traits=traits, **options)
     return limits
 
 
 @dataclass(eq=False)
-class Try:
+class LoginAttempt:
     name: str
     checks: list[Check]
     from_known_device: bool = False
@@ -79,35 +78,35 @@ class Try:
         spelling = devices.clean_name if self.from_known_device else fold
         return self.is_advance and spelling(name) == spelling(self.name)
 
-    async def reward(self, is_async: bool) -> None:
+    def refund_success(self) -> None:
         """Only the first call acts."""
         for charge in cast(Sequence[Charge], self.decision._charges):
-            await charge.reward(self.checks, is_async)
+            charge.refund_success(self.checks)
 
 
-def tries_of(visit: Visit) -> list[Try]:
-    """A request's tries, in order. Asking marks it as guarded, so login() will set the cookie."""
-    if visit.logins is None:
-        visit.logins = []
-    return cast(list[Try], visit.logins)
+def attempts_of(state: RequestState) -> list[LoginAttempt]:
+    """A request's attempts. Asking marks it as guarded, so that login() sets the cookie."""
+    if state.logins is None:
+        state.logins = []
+    return cast(list[LoginAttempt], state.logins)
 
 
-def _new_try(request: HttpRequest | None, name: str) -> Try:
+def _new_attempt(request: HttpRequest | None, name: str) -> LoginAttempt:
     limits = login_limits()
     known: Any = request and devices.recognise(request, name)
     if known:
         own = [limits[role] for role in ("device", "devices") if role in limits]
-        checks = [check for limit in own if (check := limit.check(known, NOWHERE, 0))]
-        return Try(name, checks, from_known_device=True)
+        checks = [check for limit in own if (check := limit.check(known, NO_SCOPE, 0))]
+        return LoginAttempt(name, checks, from_known_device=True)
     values = {"account": [name]}
     if request is not None:  # An empty value stands for the request's address.
         values = {"pair": [name, ""], "address": [""], **values}
     roles = [role for role in values if role in limits]
-    return Try(name, [limits[role].check_values(values[role], request) for role in roles])
+    return LoginAttempt(name, [limits[role].check_values(values[role], request) for role in roles])
 
 
 class LoginRule(Rule):
-    """The guard, which pays for one try in advance."""
+    """The guard, which pays for one attempt in advance."""
 
     purpose = "login"
 
@@ -120,64 +119,64 @@ class LoginRule(Rule):
     def limits(self) -> Sequence[Limit]:
         return list(login_limits().values())
 
-    def claims(self, request: HttpRequest, place: Place) -> list[Check]:
-        tries, name = tries_of(visit_of(request)), read_field(request, self.field)
-        advance = next((each for each in tries if each.pays_for(name)), None)  # An outer guard's.
+    def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
+        attempts, name = attempts_of(state_of(request)), read_field(request, self.field)
+        # A guard further out may have paid for this name already.
+        advance = next((each for each in attempts if each.pays_for(name)), None)
         if advance is None:
-            tries.append(advance := _new_try(request, name))
+            attempts.append(advance := _new_attempt(request, name))
             advance.is_advance = True
         return advance.checks
 
-    async def apply(
-        self, request: HttpRequest, place: Place, visit: Visit, is_async: bool
-    ) -> tuple[Decision, list[Check]] | None:
-        outcome = await super().apply(request, place, visit, is_async)
-        if outcome and get_config().enabled:
+    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
+        decision = super().decide(request, state, scope)
+        if decision is not None and get_config().enabled:
             _guarded_request.set(ref(request))
-            for attempt in tries_of(visit):
+            for attempt in attempts_of(state):
                 if attempt.is_advance:
-                    attempt.decision = outcome[0].covering(visit.charges)
-        return outcome
+                    attempt.decision = decision.covering(state.charges)
+        return decision
 
 
-async def charge_call(request: HttpRequest | None, visit: Visit, name: str, is_async: bool) -> Try:
+def charge_call(request: HttpRequest | None, state: RequestState, name: str) -> LoginAttempt:
     """Charge one call of authenticate(), unless a guard has paid for it."""
-    tries = tries_of(visit)
-    if attempt := next((each for each in tries if each.pays_for(name)), None):
+    attempts = attempts_of(state)
+    if attempt := next((each for each in attempts if each.pays_for(name)), None):
         attempt.is_advance = False
-        tries.remove(attempt)
+        attempts.remove(attempt)
     elif is_exempt(request):
-        attempt = Try(name, [])
+        attempt = LoginAttempt(name, [])
     else:
-        attempt = await blocking(is_async, _new_try, request, name)
+        attempt = _new_attempt(request, name)
         if attempt.checks:
-            engine = get_engine()
-            attempt.decision = await engine.charge(attempt.checks, request, visit, None, is_async)
-            visit.record(attempt.decision)
-    tries.append(attempt)
+            attempt.decision = get_engine().hit(attempt.checks, request, state)
+            state.record(attempt.decision)
+    attempts.append(attempt)
     return attempt
 
 
-async def accept(attempt: Try, visit: Visit, is_async: bool) -> None:
-    """A guarded backend has accepted this try's password."""
+def accept(attempt: LoginAttempt, state: RequestState) -> None:
+    """A guarded backend has accepted this attempt's password."""
     attempt.accepted = True
-    for each in tries_of(visit):
+    for each in attempts_of(state):
         # A guard finds no name in the body when it comes another way, as in Basic auth.
         if each is attempt or each.pays_for(""):
-            await each.reward(is_async)
+            each.refund_success()
 
 
 def on_logged_in(request: HttpRequest | None, user: Any, **kwargs: Any) -> None:
-    """Receives user_logged_in: refund the try, and arrange for the device cookie."""
-    visit = last_visit(request)
-    if request is None or visit is None or visit.logins is None or visit.finished:
+    """Receives user_logged_in: refund the attempt, and arrange for the device cookie."""
+    state = last_state(request)
+    if request is None or state is None or state.logins is None or state.finished:
         return
-    tries = tries_of(visit)
+    attempts = attempts_of(state)
     # If no guarded backend accepted a password, something else accepted the last one.
-    proved = next((each for each in reversed(tries) if each.accepted), tries[-1] if tries else None)
-    for attempt in tries:
+    proved = next(
+        (each for each in reversed(attempts) if each.accepted), attempts[-1] if attempts else None
+    )
+    for attempt in attempts:
         if attempt is proved or attempt.is_advance:
-            run(attempt.reward(False))  # Under alogin() this receiver has a thread of its own.
+            attempt.refund_success()  # Under alogin() this receiver has a thread of its own.
     if hasattr(user, "get_session_auth_hash"):
         name = proved.name if proved else ""
-        visit.finishers += (partial(devices.trust, request, user=user, name=name),)
+        state.finishers += (partial(devices.trust, request, user=user, name=name),)

@@ -8,12 +8,11 @@ from ..clients.address import is_exempt
 from ..clients.bodies import read_field
 from ..clients.keys import MAILBOX, Reader
 from ..conf import get_config, per_settings
-from ..core.bridge import run
 from ..core.counters import Check
 from ..engine.engine import get_engine
-from ..engine.limits import Limit, Place
-from ..engine.visits import last_visit
-from .rules import Rule
+from ..serving.limits import GuardLimit, Limit, Scope
+from ..serving.rules import Rule
+from ..serving.state import last_state
 
 # Not folded, or the holder of a look-alike address could spend this one's mails.
 _RECIPIENT = Reader("recipient", MAILBOX, lambda request: None)
@@ -28,7 +27,7 @@ def reset_limits() -> dict[str, Limit]:
         "mail": (rates["email"], _RECIPIENT),
     }
     return {
-        role: Limit(rate, key, name=f"reset-{role}")  # type: ignore[arg-type]
+        role: GuardLimit(rate, key, name=f"reset-{role}")
         for role, (rate, key) in designs.items()
         if rate is not None
     }
@@ -41,13 +40,14 @@ class ResetRule(Rule):
         """With no field it counts addresses only, and leaves mails to the guarded form."""
         super().__init__((), methods="POST", on_error=on_error)
         self.field = field
+        self.may_block = True  # It reads the body.
 
     @property
     def limits(self) -> Sequence[Limit]:
         roles = ("address", "email" if self.field else "mail")
         return [limit for role, limit in reset_limits().items() if role in roles]
 
-    def claims(self, request: HttpRequest, place: Place) -> list[Check]:
+    def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
         limits, checks = reset_limits(), []
         if "address" in limits:
             checks.append(limits["address"].check_values([""], request))
@@ -57,9 +57,9 @@ class ResetRule(Rule):
 
 
 def may_send_mail(request: HttpRequest | None, recipient: str) -> bool:
-    """Charge one reset mail. The visit isn't told, as the response must not show it."""
+    """Charge one reset mail. It isn't recorded on the request, as the response mustn't tell."""
     limit = reset_limits().get("mail")
     if limit is None or is_exempt(request):
         return True
-    checks, visit = [limit.check_values([recipient], None)], last_visit(request)
-    return run(get_engine().charge(checks, request, visit, None, False)).allowed
+    checks = [limit.check_values([recipient], None)]
+    return get_engine().hit(checks, request, last_state(request)).allowed

@@ -10,18 +10,18 @@ from django.conf import settings
 from django.urls import Resolver404, resolve
 from django.utils.module_loading import import_string
 
-from .places import guards_on
-from .routes import (
+from ..core.callables import lineage
+from ..serving.rulemap import Entry, RuleMap, get_rule_map
+from ..serving.rules import Rule
+from ..urlconf.routes import (
     OUR_MIDDLEWARE,
     Route,
     all_routes,
-    lineage,
     middleware_position,
     position_of,
     view_class,
 )
-from .rules import Rule
-from .table import Table, get_table
+from ..urlconf.scopes import decorations_of
 
 _BACKENDS = "django.contrib.auth.backends"
 _PURPOSES = {
@@ -45,12 +45,12 @@ class Coverage(NamedTuple):
 
 def route_coverage() -> list[Coverage]:
     """Every URL that a request can reach, in the URLconf's order."""
-    table = Table({}) if middleware_position(OUR_MIDDLEWARE) is None else get_table()
+    rule_map = RuleMap({}) if middleware_position(OUR_MIDDLEWARE) is None else get_rule_map()
     by_backend = has_guarded_backend()
     found: dict[str, Coverage] = {}
     for route in all_routes():
         if route.pattern not in found:  # A later one of the same pattern is never reached.
-            rules = [*_from_table(table, route), *_from_decorators(route.view)]
+            rules = [*_from_rule_map(rule_map, route), *_from_decorators(route.view)]
             guarded = {rule.purpose for _, rule in rules} | {"login" if by_backend else None}
             if "django_ratelimit_guard.auth.GuardedPasswordResetForm" in lineage(_form(route.view)):
                 guarded.add("reset")
@@ -107,14 +107,19 @@ def _form(view: Any) -> object:
     return getattr(view, "view_initkwargs", {}).get("form_class", own)
 
 
-def _from_table(table: Table, route: Route) -> Iterator[tuple[str, Rule]]:
+def entries_for(rule_map: RuleMap, route: Route) -> Iterator[Entry]:
+    """The entries of RULES that match a route, most particular first."""
     # A path in RULES may be one of the many that a pattern with arguments matches.
-    path = next((path for path in table.paths if _leads_to(path, route)), route.pattern)
-    for pattern, rule, _ in table.candidates(dict.fromkeys(route.names), path):
+    path = next((path for path in rule_map.paths if _leads_to(path, route)), route.pattern)
+    return rule_map.candidates(dict.fromkeys(route.names), path)
+
+
+def _from_rule_map(rule_map: RuleMap, route: Route) -> Iterator[tuple[str, Rule]]:
+    for pattern, rule, _ in entries_for(rule_map, route):
         if rule:
             yield pattern, rule
-        is_partial = pattern == path != route.pattern or (rule and (rule.methods or rule.when))
-        if not is_partial:
+        is_one_of_its_paths = pattern in rule_map.paths and pattern != route.pattern
+        if not (is_one_of_its_paths or (rule and (rule.methods or rule.when))):
             return
 
 
@@ -126,8 +131,8 @@ def _leads_to(path: str, route: Route) -> bool:
 
 
 def _from_decorators(view: Any) -> list[tuple[str, Rule]]:
-    sources = dict.fromkeys(reversed(guards_on(view)), "decorator")
+    sources = dict.fromkeys(reversed(decorations_of(view)), "decorator")
     for name, method in methods_of(view).items():
-        for guard in reversed(guards_on(method)):
-            sources.setdefault(guard, f"decorator on {name}()")
-    return [(source, guard.rule) for guard, source in sources.items()]
+        for decoration in reversed(decorations_of(method)):
+            sources.setdefault(decoration, f"decorator on {name}()")
+    return [(source, each.rule) for each, source in sources.items()]

@@ -1,4 +1,4 @@
-"""The identity of a decorated view, which its unnamed limits count under.
+"""The scope of a decorated view: the identity that its unnamed limits count under.
 
 It is the view's dotted name and the decorator's depth on it. Where URLs lead to several views of
 one name (closures, or two as_view() results), each adds its URL pattern. Nothing here depends on
@@ -16,17 +16,17 @@ from weakref import WeakValueDictionary
 from django.http import HttpRequest
 from django.urls import get_urlconf
 
-from ..clients.keys import dotted_name
 from ..conf import per_settings
-from ..engine.limits import NOWHERE, Place
+from ..core.callables import dotted_name
+from ..serving.limits import NO_SCOPE, Scope
+from ..serving.rules import Rule
 from .routes import all_routes, view_class
-from .rules import Rule
 
-# Living guards by name, depth and number.
-_guards: "WeakValueDictionary[tuple[str, int, int], Guard]" = WeakValueDictionary()
+# The decorations that still exist, by name, depth and a number that tells namesakes apart.
+_decorations: "WeakValueDictionary[tuple[str, int, int], Decoration]" = WeakValueDictionary()
 
 
-class Guard:
+class Decoration:
     """One rule on one view."""
 
     def __init__(self, rule: Rule, view: Any) -> None:
@@ -42,64 +42,67 @@ class Guard:
         cls = view_class(view)
         name = _class_name(cls) if cls else dotted_name(operation or view)
         self.name: str = name
+        # Many views share one such placeholder, so it gets no number and no warning.
         self.is_stand_in = bool(operation) or name.endswith("_update_method_wrapper.<locals>.dummy")
         self._number = 0
         if self.instance is None and not self.is_stand_in:
-            self._number = next(n for n in count() if (self.name, self.depth, n) not in _guards)
-            _guards[self.name, self.depth, self._number] = self
-        self._known: tuple[object, Place] = None, NOWHERE
+            self._number = next(
+                n for n in count() if (self.name, self.depth, n) not in _decorations
+            )
+            _decorations[self.name, self.depth, self._number] = self
+        self._known: tuple[object, Scope] = None, NO_SCOPE
 
-    def place(self, request: HttpRequest, instance: object) -> Place:
+    def scope(self, request: HttpRequest, instance: object) -> Scope:
         """`instance` is the view object, when the rule is on one of its methods."""
-        if self.rule.purpose:
-            return NOWHERE
+        if not self.rule.needs_scope:
+            return NO_SCOPE
         directory = _directory(getattr(request, "urlconf", None))
         if instance is not None:
-            return self._place_of_method(request, type(instance), directory)
+            return self._scope_of_method(request, type(instance), directory)
         if self._known[0] is not directory:
             suffix, depth = directory.suffixes.get(self), f"/{self.depth}"
             if suffix is None:
-                # No URL leads here. While serving, it may have been made for this one request, and
-                # must share. Called directly, as in a unit test, it is a view of its own.
+                # No URL leads to this view. A site may build it anew for each request, so its
+                # namesakes must share. In a unit test, each is a view of its own.
                 suffix = f"#{self._number}" if self._number and get_urlconf() is None else ""
-                depth += " unrouted"  # Apart from a namesake that has a URL.
-            self._known = directory, Place(self.name + suffix + depth, self.name + suffix)
+                depth += " unrouted"  # It doesn't share with a namesake that has a URL.
+            self._known = directory, Scope(self.name + suffix + depth, self.name + suffix)
         return self._known[1]
 
-    def _place_of_method(self, request: HttpRequest, cls: type, directory: "_Directory") -> Place:
+    def _scope_of_method(self, request: HttpRequest, cls: type, directory: "_Directory") -> Scope:
         suffix = ""
         if request.resolver_match and view_class(request.resolver_match.func) is cls:
             suffix = directory.suffixes.get(_as_view_call(request.resolver_match.func), "")
         owner = _class_name(cls)
         title = f"{owner}.{self.name.rpartition('.')[2]}{suffix}"
-        return Place(f"{owner}{suffix}/{self.name}/{self.depth}", title)
+        return Scope(f"{owner}{suffix}/{self.name}/{self.depth}", title)
 
     def mark(self, wrapper: Any) -> None:
-        """Under a name of its own, so that marks add up as decorators copy attributes."""
-        setattr(wrapper, f"_ratelimit_guard_{id(self)}", self)
+        """Each mark has its own attribute, so that all survive as decorators copy attributes."""
+        setattr(wrapper, f"_ratelimit_decoration_{id(self)}", self)
 
 
-def guards_on(view: object) -> list[Guard]:
-    return [each for each in getattr(view, "__dict__", {}).values() if isinstance(each, Guard)]
+def decorations_of(view: object) -> list[Decoration]:
+    return [each for each in getattr(view, "__dict__", {}).values() if isinstance(each, Decoration)]
 
 
 def indistinguishable_views() -> list[str]:
     """Names that several views with unnamed limits have, where no URL tells them apart."""
     routed, unrouted = _directory(None).suffixes, defaultdict(list)
-    for guard in list(_guards.values()):
-        if guard not in routed and any(limit.name is None for limit in guard.rule.limits):
-            unrouted[guard.name, guard.depth].append(guard)
-    return sorted({name for (name, _), guards in unrouted.items() if len(guards) > 1})
+    for each in list(_decorations.values()):
+        if each not in routed and any(limit.name is None for limit in each.rule.limits):
+            unrouted[each.name, each.depth].append(each)
+    return sorted({name for (name, _), namesakes in unrouted.items() if len(namesakes) > 1})
 
 
 class _Directory:
-    """What each guard, and each as_view() result, of one URLconf adds to its name."""
+    """What each decoration, and each as_view() result, of one URLconf adds to its name."""
 
     def __init__(self, urlconf: Any) -> None:
         namesakes: dict[object, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
         for route in all_routes(urlconf):
-            for guard in guards_on(route.view):
-                namesakes[guard.name, guard.depth][guard].append(route.pattern)
+            for each in decorations_of(route.view):
+                namesakes[each.name, each.depth][each].append(route.pattern)
             if cls := view_class(route.view):
                 namesakes[_class_name(cls)][_as_view_call(route.view)].append(route.pattern)
         self.suffixes = {

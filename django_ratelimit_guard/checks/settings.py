@@ -1,0 +1,93 @@
+"""Checks of RATELIMIT_GUARD, the store that it names, and the middleware's place."""
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from ..conf import Config, get_config, read_settings
+from ..core.exceptions import StoreError
+from ..engine.engine import get_engine
+from ..serving.rulemap import get_rule_map, read_entry
+from ..serving.rules import Rule
+from ..stores.local import local_path
+from ..stores.local_file import require_private_folder
+from ..transactions import counter_alias
+from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position
+from .coverage import Coverage
+from .messages import Messages, message, problem
+
+ADD_MIDDLEWARE = f"Add {OUR_MIDDLEWARE!r} at the end of MIDDLEWARE."
+
+
+def invalid_values() -> Messages:
+    values, problems = read_settings()
+    for each in problems:
+        yield problem("E001", each)
+    for pattern, value in values.get("rules", {}).items():
+        try:
+            read_entry(pattern, value)
+        except ImproperlyConfigured as error:
+            yield problem("E002", error)
+
+
+def at_startup() -> Messages:
+    config = get_config()
+    yield from _store(config)
+    if middleware_position(OUR_MIDDLEWARE) is None:
+        for name, value in (("RULES", config.rules), ("AUTO_GUARD", config.auto_guard)):
+            if value:
+                text = f"{name} does nothing without the middleware."
+                yield message("E007", text, ADD_MIDDLEWARE)
+    for pattern, rule, _ in get_rule_map().entries:
+        if rule:
+            yield from invalid_limits(rule, f"RATELIMIT_GUARD['RULES'][{pattern!r}]")
+
+
+def for_deployment(coverage: list[Coverage]) -> Messages:
+    ours = middleware_position(OUR_MIDDLEWARE)
+    auth = middleware_position("django.contrib.auth.middleware.AuthenticationMiddleware")
+    if ours is not None and auth is not None and ours < auth:
+        yield message(
+            "W005",
+            "RateLimitMiddleware stands before AuthenticationMiddleware. Some requests are counted "
+            "with no user, and some refusals lack the headers of later middleware.",
+            "Move it to the end of MIDDLEWARE.",
+        )
+    if "PROXIES" not in getattr(settings, "RATELIMIT_GUARD", {}):
+        yield message(
+            "W006",
+            "RATELIMIT_GUARD['PROXIES'] is not set. Behind a proxy, all visitors share a counter.",
+            "Set it to the number of proxies in front of the site, or to 0 if there is none.",
+        )
+    if not get_config().enabled:
+        text = "RATELIMIT_GUARD['ENABLED'] is False, so nothing is limited."
+        yield message("W007", text, "Remove the setting, or set it to True.")
+
+
+def invalid_limits(rule: Rule, where: str) -> Messages:
+    for limit in rule.limits:
+        try:
+            limit.validate(limit.algorithm or get_config().algorithm, limit.rate)
+        except ImproperlyConfigured as error:
+            yield problem("E009", f"{where}: {error}")
+
+
+def _store(config: Config) -> Messages:
+    try:
+        get_engine()
+    except ImproperlyConfigured as error:
+        yield problem("E003" if isinstance(error.__cause__, ImportError) else "E004", error)
+        return
+    alias = counter_alias()
+    if alias and connections[alias].vendor not in ("sqlite", "postgresql", "mysql"):
+        yield message(
+            "E005",
+            f"Counters can't be kept in DATABASES[{alias!r}], which uses "
+            f"{connections[alias].settings_dict['ENGINE']}.",
+            "Set RATELIMIT_GUARD['DATABASE'] to an alias on SQLite, PostgreSQL, MySQL or MariaDB, "
+            "or 'STORE' to 'redis' or 'local'.",
+        )
+    try:
+        require_private_folder(local_path(config))
+    except (StoreError, OSError) as error:
+        yield problem("E006" if config.store == "local" else "W002", error)

@@ -1,1 +1,0 @@
-"""Rules, and how they are put around views."""

@@ -1,0 +1,1 @@
+"""Guarding a sign-in: logins, known devices and password resets."""

@@ -1,0 +1,120 @@
+"""The steps before, around and after a view, which the decorators and the middleware share.
+
+Each has an async twin, which leaves the event loop only for work that may block.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase
+
+from ..clients.bodies import ignoring_body
+from ..core.decisions import Decision
+from ..core.exceptions import RateLimitExceeded, UncountableBody
+from ..transactions import roll_back_request
+from .limits import Scope
+from .responses import add_headers, refusal_may_block, refusal_response
+from .rules import Rule
+from .state import RequestState
+
+
+def before_view(
+    request: HttpRequest, state: RequestState, rule: Rule, scope: Scope
+) -> HttpResponseBase | None:
+    """Apply a rule. If the view must not run, return the response that replaces it."""
+    try:
+        decision = rule.decide(request, state, scope)
+    except UncountableBody as error:
+        return _reject_body(request, state, rule, scope, error)
+    if state.reply is not None:
+        state.answered = True
+        return state.reply
+    if decision is not None and not decision.allowed and rule.block:
+        return refuse(request, state, decision)
+    return None
+
+
+async def abefore_view(
+    request: HttpRequest, state: RequestState, rule: Rule, scope: Scope
+) -> HttpResponseBase | None:
+    if rule.may_block:
+        return await sync_to_async(before_view)(request, state, rule, scope)
+    decision = await rule.adecide(request, state, scope)
+    if decision is not None and not decision.allowed and rule.block:
+        return await arefuse(request, state, decision)
+    return None
+
+
+def run_view(request: HttpRequest, state: RequestState, view: Callable[[], Any]) -> Any:
+    try:
+        return view()
+    except RateLimitExceeded as exceeded:
+        response = refuse(request, state, exceeded.decision)
+        roll_back_request()
+        return response
+
+
+async def arun_view(request: HttpRequest, state: RequestState, view: Callable[[], Any]) -> Any:
+    try:
+        return await view()
+    except RateLimitExceeded as exceeded:
+        return await arefuse(request, state, exceeded.decision)
+
+
+def after_view(request: HttpRequest, state: RequestState, response: Any) -> Any:
+    """Refund a success, and add the headers. Returns the response to send."""
+    if state.refusal is not None and not state.answered:
+        # Something inside the view, such as a guarded backend, refused but couldn't respond.
+        response = refuse(request, state, state.refusal)
+    elif state.response_readers and not (state.answered or state.raised):
+        _show_response(state, response)
+    # Only the outermost layer adds headers. Under Ninja, a view returns data, not a response.
+    if state.depth == 1 and isinstance(response, HttpResponseBase):
+        if not state.answered:
+            add_headers(response, state.decision, state.policies)
+        for finish in state.finishers:
+            finish(response)
+    return response
+
+
+async def aafter_view(request: HttpRequest, state: RequestState, response: Any) -> Any:
+    if not state.answered and (state.refusal is not None or state.response_readers):
+        return await sync_to_async(after_view)(request, state, response)
+    return after_view(request, state, response)
+
+
+def refuse(request: HttpRequest, state: RequestState, decision: Decision) -> HttpResponseBase:
+    state.record(decision)
+    state.refusal, state.answered = decision, True
+    return refusal_response(request, decision, state.policies)
+
+
+async def arefuse(
+    request: HttpRequest, state: RequestState, decision: Decision
+) -> HttpResponseBase:
+    if refusal_may_block(request):
+        return await sync_to_async(refuse)(request, state, decision)
+    return refuse(request, state, decision)
+
+
+def _show_response(state: RequestState, response: Any) -> None:
+    readers = state.response_readers
+    state.response_readers = tuple(each for each in readers if each[0] < state.depth)
+    for depth, read in readers:
+        if depth == state.depth:
+            read(response)
+
+
+def _reject_body(
+    request: HttpRequest, state: RequestState, rule: Rule, scope: Scope, error: UncountableBody
+) -> HttpResponseBase | None:
+    """Count the request per address, and keep the view from acting on an uncounted value."""
+    readers = state.response_readers
+    with ignoring_body(request):
+        refusal = before_view(request, state, rule, scope)
+    state.response_readers = readers  # Such a request never counts as a success.
+    if not rule.block:
+        state.record(Decision(False, retry_after=1, reset_after=1))
+        return None
+    return refusal or HttpResponseBadRequest(str(error), content_type="text/plain; charset=utf-8")

@@ -1,0 +1,50 @@
+"""The commands that run our Lua scripts, and their replies."""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ...core.algorithms import leaving_time
+from ...core.choices import TOKEN_BUCKET
+from ...core.counters import Amendment, Check, Policy, Verdict
+from ..packing import pack_policy
+from .node import Command, Script
+
+HIT, AMEND = Script("hit"), Script("amend")
+
+# An argument of hit.lua starts with the time, the hit's leaving time and its cost. After those come
+# whether it is forced, the lockouts, the policy and the label.
+_CHECK = struct.Struct("<qqI")
+_VERDICT = struct.Struct("<qqq?")
+# An argument of amend.lua: now, refund of, cost, refusals, number, period, whether a bucket.
+_AMENDMENT = struct.Struct("<qqqqqq?")
+
+
+def hit_command(checks: Sequence[Check], now: int) -> Command:
+    keys: Command = (b"EVALSHA", HIT.sha, b"%d" % len(checks))
+    arguments: Command = ()
+    for key, label, cost, policy in checks:
+        claim = _CHECK.pack(now, leaving_time(policy, now), cost)
+        keys += (key,)
+        arguments += (claim + _terms(policy) + label.encode(),)
+    return keys + arguments
+
+
+def to_verdicts(reply: bytes) -> list[Verdict]:
+    return [*map(Verdict._make, _VERDICT.iter_unpack(reply))]
+
+
+def amend_command(amendments: Sequence[Amendment], now: int) -> Command:
+    keys, arguments = [], []
+    for (key, _, cost, policy), refund_of, refusals in amendments:
+        rate = policy.number, policy.period, policy.algorithm == TOKEN_BUCKET
+        keys.append(key)
+        arguments.append(_AMENDMENT.pack(now, refund_of, cost, refusals, *rate))
+    return (b"EVALSHA", AMEND.sha, len(keys), *keys, *arguments)
+
+
+@lru_cache(maxsize=4096)
+def _terms(policy: Policy) -> bytes:
+    steps = [milliseconds // 1000 for milliseconds in policy.lockouts]
+    head = struct.pack(f"<?B{len(steps)}I", policy.forced, 4 * len(steps), *steps)
+    return head + pack_policy(policy)
