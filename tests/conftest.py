@@ -17,6 +17,8 @@ its own LOCAL_PATH. Leave out the `django_db` mark: it would wrap the test in a 
 store         "sqlite", "postgres", "mariadb", "redis" or "local", configured and empty. Counters
               and audit rows are on the alias RATELIMIT_GUARD.get("DATABASE", "default"); users
               are always on "default". Without `store`, a test has the defaults, on SQLite.
+              Ask for it only where stores could differ. "sqlite" and "redis" give a fixed window
+              and a sliding one. stores("redis", slow=["local"]) leaves some to `make matrix`.
 postgres, mariadb   Add the alias of that name, migrated and empty, for this test only.
 redis_server  The Redis of `store`. It is shared: to kill or reconfigure one, start your own.
 own_redis     own_redis(*config, **options) starts a Redis to break, and makes it the store.
@@ -74,16 +76,24 @@ STORES = ("sqlite", "postgres", "mariadb", "redis", "local")
 # freezegun gives real time to the modules that it ignores, and by default to their callees too,
 # which would let a thread's target see the real clock.
 freezegun.api.call_stack_inspection_limit = 1
-# Searching these for clocks at each freeze would take longer than most tests.
+# Searching these for clocks takes long, and finds none that matter.
 freezegun.configure(
     extend_ignore_list=["_pytest", "hypothesis", "mypy", "playwright", "psycopg", "pydantic"]
+)
+# At each freeze, freezegun hashes the names in every module to see whether it must search that
+# module again. That takes longer than most tests, and counting the names tells as much.
+freezegun.api._get_module_attributes_hash = lambda module: (
+    id(module),
+    len(getattr(module, "__dict__", ())),
 )
 
 
 def pytest_generate_tests(metafunc):
     if "store" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("stores")
-        metafunc.parametrize("store", mark.args if mark else STORES, indirect=True)
+        quick, slow = (mark.args, mark.kwargs.get("slow", ())) if mark else (STORES, ())
+        slow = [pytest.param(name, marks=pytest.mark.slow) for name in slow]
+        metafunc.parametrize("store", [*quick, *slow], indirect=True)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

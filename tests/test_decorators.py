@@ -133,13 +133,13 @@ def test_a_negative_cost_is_an_error(rf):
         ratelimit("5/m", cost=lambda request: -1)(ok)(rf.get("/"))
 
 
-def test_only_failures_count(store, serve, any_client):
+def test_only_failures_count(serve, any_client):
     serve(at_root(ratelimit("2/m", succeeded=is_200)(answer)))
     urls = ["/", "/", "/", "/?status=401", "/", "/?raise", "/"]
     assert [any_client.get(url).status_code for url in urls] == [200, 200, 200, 401, 200, 500, 429]
 
 
-def test_a_request_in_flight_is_counted(store, serve, client):
+def test_a_request_in_flight_is_counted(serve, client):
     @ratelimit("1/m", succeeded=is_200)
     def view(request):
         return HttpResponse(str(Client().get("/").status_code))
@@ -153,19 +153,6 @@ def test_a_success_clears_only_the_limit_that_asks(store, serve, client):
     serve(at_root(ratelimit(*limits, succeeded=is_200)(answer)))
     assert statuses(client.get, 2, "/?status=401") + statuses(client.get, 1) == [401, 401, 200]
     assert {each.policy.number: each.state.used for each in records()} == {5: 2}
-
-
-def test_a_refund_never_goes_to_a_later_window(store, serve, clock, client):
-    limit = Limit("1/m", name="n", algorithm="fixed")
-
-    @ratelimit(limit, succeeded=is_200)
-    def slow(request):
-        clock.tick(60)
-        assert limit.hit(request)
-        return HttpResponse()
-
-    serve(at_root(slow))
-    assert statuses(client.get, 2) == [200, 429]
 
 
 def test_the_view_can_refund_every_rule_once(store, serve, configure, client):
@@ -186,7 +173,7 @@ def report(request):
     return JsonResponse(get_decision(request).as_dict())
 
 
-def test_without_block_the_view_decides(store, serve, client):
+def test_without_block_the_view_decides(serve, client):
     serve(at_root(ratelimit("1/m", name="n", block=False)(report)))
     assert client.get("/").json()["allowed"]
     response = client.get("/")

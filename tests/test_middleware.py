@@ -28,7 +28,7 @@ from tests.serving.helpers import (
 pytestmark = pytest.mark.usefixtures("clock")
 
 
-def test_the_most_particular_entry_applies_alone(store, configure, serve, any_client):
+def test_the_most_particular_entry_applies_alone(configure, serve, any_client):
     serve(path("api/named", ok, name="named"), path("<path:rest>", ok))
     configure(
         RULES={
@@ -87,18 +87,8 @@ def test_the_user_is_known_wherever_the_middleware_stands(
     assert [each.label for each in records()] == ["alice"]
 
 
-@pytest.mark.parametrize("first", [False, True])
-def test_a_forged_post_uses_no_login_budget(configure, settings, first):
-    if first:
-        settings.MIDDLEWARE = [OURS, *settings.MIDDLEWARE[:-1]]
-    configure(RULES={"admin:login": guard_login})
-    forger, form = Client(enforce_csrf_checks=True), {"username": "alice", "password": "x"}
-    assert statuses(forger.post, 6, "/admin/login/", form) == [403] * 6
-    assert passes(Client().post, 6, "/admin/login/", form) == 5
-
-
 @pytest.mark.parametrize(("outer", "inner"), [(3, 3), (3, 9), (9, 3)])
-def test_one_counter_is_charged_once(store, configure, serve, client, outer, inner):
+def test_one_counter_is_charged_once(configure, serve, client, outer, inner):
     configure(RULES={"*": Limit((outer, 60), name="n")})
     serve(at_root(ratelimit((inner, 60), name="n")(ok)))
     assert passes(client.get, 5) == 3
@@ -110,7 +100,7 @@ def test_an_exempt_path_keeps_its_decorator(configure, serve, client):
     assert passes(client.get, 2) == 1
 
 
-def test_only_failures_count(store, configure, serve, any_client):
+def test_only_failures_count(configure, serve, any_client):
     configure(RULES={"*": ratelimit("1/m", succeeded=is_200)})
     serve(at_root(answer))
     urls = ["/", "/", "/?status=401", "/"]

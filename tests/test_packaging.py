@@ -4,6 +4,7 @@ import sys
 import tarfile
 import venv
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -92,15 +93,17 @@ def install(requirement, folder):
 
 def follow_the_readme(python, folder, more_settings=""):
     """Start a project, add the README's lines, and return the refusal page."""
-    run(python, "-m", "django", "startproject", "mysite", ".", cwd=folder)
+    # With bytecode kept, Django is compiled once and not for each command.
+    command = partial(run, python, cwd=folder, PYTHONDONTWRITEBYTECODE="")
+    command("-m", "django", "startproject", "mysite", ".")
     blocks = python_blocks("README.md")
     blocks["settings.py"] += more_settings
     blocks["urls.py"] += "from .views import ping\nurlpatterns += [path('ping/', ping)]\n"
     for name in ("settings.py", "urls.py", "views.py"):
         with (folder / "mysite" / name).open("a") as file:
             file.write(blocks[name])
-    run(python, "manage.py", "migrate", cwd=folder)
-    return run(python, "manage.py", "shell", "--command", VISIT, cwd=folder)
+    command("manage.py", "migrate")
+    return command("manage.py", "shell", "--command", VISIT)
 
 
 def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, redis_server):
@@ -115,6 +118,7 @@ def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, red
     assert redis_server.client.keys("rlg:*")
 
 
+@pytest.mark.slow
 def test_a_git_url_guards_a_new_site_with_django_alone(dist, tmp_path):
     repository = tmp_path / "repository"
     repository.mkdir()

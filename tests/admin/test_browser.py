@@ -1,11 +1,8 @@
-import pytest
-
 from tests.operations.helpers import audit
 
 
-@pytest.mark.stores("sqlite", "redis")
 def test_get_blocked_be_found_and_unlocked_and_log_in(
-    store, configure, alice, admin_user, live_server, page
+    configure, alice, admin_user, live_server, page
 ):
     configure(ALGORITHM="sliding")  # A fixed window could end between two tries.
 

@@ -99,7 +99,7 @@ def test_redis_is_never_sent_keys(store, redis_server, admin_client):
     assert "cmdstat_keys" not in commands
 
 
-def test_markup_is_shown_as_text(store, clock, admin_client):
+def test_markup_is_shown_as_text(clock, admin_client):
     markup = '"><script>alert(1)</script>'
     hit(Limit("1/h", key="field:name", name="<b>&x=1"), markup, 2)
     found = admin_client.get(COUNTERS, {"q": markup})
@@ -183,6 +183,7 @@ def test_on_a_custom_site(serve, admin_client):
     assert live() == []
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_a_shadow_limit_shows_whom_it_would_refuse(store, clock, serve, client, admin_client):
     serve(path("new/", ratelimit("2/m", name="trial", shadow=True)(view)))
     responses = [client.get("/new/") for _ in range(5)]

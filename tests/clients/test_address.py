@@ -79,7 +79,7 @@ def test_any_header_gives_an_address(rf, configure, header, proxies):
     ("proxies", "forwarded"),
     [(0, "198.51.100.{}"), (1, "198.51.100.{}, 203.0.113.9"), (1, "203.0.113.9:512{}")],
 )
-def test_a_changing_header_buys_nothing(store, clock, configure, checks, proxies, forwarded):
+def test_a_changing_header_buys_nothing(clock, configure, checks, proxies, forwarded):
     configure(PROXIES=proxies)
     for number in range(10):
         Browser(PEER, "/sync/").log_in(password=WRONG, headers={XFF: forwarded.format(number)})

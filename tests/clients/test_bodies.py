@@ -49,7 +49,7 @@ def send(url, content_type, body, source=HOME_ADDRESS, **meta):
     return Client(REMOTE_ADDR=source).generic("POST", url, body, content_type, **meta)
 
 
-def test_every_reading_counts_under_the_account(store, configure, checks):
+def test_every_reading_counts_under_the_account(configure, checks):
     configure(LOGIN_LIMITS={"account": (len(GUESSES), 3600)})
     for number, guess in enumerate(GUESSES):
         send(*guess, address(number))
@@ -59,12 +59,12 @@ def test_every_reading_counts_under_the_account(store, configure, checks):
 
 
 @pytest.mark.parametrize("url", ["/json/", "/drf/"])
-def test_succeeded_refunds_a_token_view(store, url):
+def test_succeeded_refunds_a_token_view(url):
     browser = Browser(door=url)
     assert {browser.log_in(content_type=JSON).status_code for _ in range(6)} == {201}
 
 
-def test_odd_bodies_count_per_address_and_the_view_answers(store):
+def test_odd_bodies_count_per_address_and_the_view_answers():
     bodies = ["[]", "null", '{"username": {"a": 1}}', '{"username": ', "[" * 100_000]
     assert [send("/json/", JSON, body).status_code for body in bodies] == [422, 422, 401, 422, 422]
     assert send("/json/", JSON, "[]").status_code == 429
@@ -130,6 +130,7 @@ def damaged_guesses(draw):
 HEADERS = st.binary(max_size=40).map(lambda raw: raw.decode("latin-1"))
 
 
+@pytest.mark.stores("postgres")  # The strictest about the text that it stores.
 def test_no_bytes_cause_a_500_or_escape_the_count(store, configure, checks):
     configure(PROXIES=1, LOGIN_LIMITS={"pair": "1/h", "address": None, "account": None})
     assert send("/sync/", FORM, AS_FORM).status_code == 200

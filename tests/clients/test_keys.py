@@ -15,7 +15,7 @@ def from_each(client, addresses, url="/"):
     return [client.get(url, REMOTE_ADDR=address).status_code for address in addresses]
 
 
-def test_mapped_addresses_are_their_ipv4_addresses(store, serve, client):
+def test_mapped_addresses_are_their_ipv4_addresses(serve, client):
     serve(at_root(ratelimit("1/m")(ok)))
     addresses = ["::ffff:192.0.2.1", "::ffff:192.0.2.2", "192.0.2.1", "::FFFF:C000:202"]
     assert from_each(client, addresses) == [200, 200, 429, 429]
@@ -77,7 +77,7 @@ def test_values_count_exactly_and_missing_ones_per_address(serve, client, key):
     assert from_each(client, ["127.0.0.1", "192.0.2.1"]) == [429, 200]
 
 
-def test_parts_of_a_tuple_do_not_run_together(store):
+def test_parts_of_a_tuple_do_not_run_together():
     limit = Limit("1/m", key=("query:a", "query:b"), name="n")
     seen = [limit.hit(who).allowed for who in [("a:b", "c"), ("a", "b:c"), ("a:b", "c")]]
     assert seen == [True, True, False]
@@ -106,7 +106,7 @@ def test_any_text_is_counted_like_another(store, serve, client):
         ({"key": "ip", "mask": True}, {}, "12…"),
     ],
 )
-def test_labels(store, configure, serve, client, options, settings_given, label):
+def test_labels(configure, serve, client, options, settings_given, label):
     configure(**settings_given)
     serve(at_root(ratelimit("1/m", **{"key": "query:k", **options})(ok)))
     client.get("/?k=sk_live_0123456789")

@@ -44,7 +44,7 @@ def throttled(*throttles):
     return Things.as_view(throttle_classes=throttles)
 
 
-def test_refusal_is_drfs_own_with_our_headers(store, serve, client, clock):
+def test_refusal_is_drfs_own_with_our_headers(serve, client, clock):
     serve(path("a/", throttled(throttle("2/m"))))
     assert client.get("/a/")["X-RateLimit-Remaining"] == "1"
     assert statuses(client.get, "/a/", 2) == [200, 429]

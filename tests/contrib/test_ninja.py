@@ -56,7 +56,7 @@ def mount(serve):
 
 
 @both_kinds
-def test_refusal_is_ninjas_own_with_our_headers(store, mount, client, view):
+def test_refusal_is_ninjas_own_with_our_headers(mount, client, view):
     mount(view, throttle=throttle("2/m"))
     assert statuses(client.get, "/a", 2) == [200, 200]
     refusal = client.get("/a")

@@ -36,10 +36,12 @@ def send(request, serve, configure, clock):
     return limit
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_a_success_refunds_only_itself(store, send):
     assert send()(401, 200, 200, 200, 401, 200) == [401, 200, 200, 200, 401, 429]
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_clear_on_success_empties_the_counter(store, send):
     assert send(clear_on_success=True)(401, 200, 401, 401, 200) == [401, 200, 401, 401, 429]
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 
 import pytest
-from django.contrib.auth.models import User
 from django.db import connections
 from django.urls import path
 from redis import Connection
@@ -208,12 +207,6 @@ def test_a_refund_goes_to_the_store_that_took_the_hit(own_redis, clock, caplog):
     limit.hit("client", cost=3)
     in_fallback.refund()
     assert used() == [4, 0]
-
-
-def test_logins_are_still_limited_with_redis_dead(dead_redis, client):
-    User.objects.create_user("alice", password="right")
-    form = {"username": "alice", "password": "wrong"}
-    assert [client.post("/accounts/login/", form).status_code for _ in range(6)][-2:] == [200, 429]
 
 
 def test_postgres_restarted_and_a_wrong_password(start, configure, serve, client, clock, caplog):

@@ -17,7 +17,7 @@ MANUAL = (ROOT / "docs" / "monitoring.md").read_text()
 API = Limit("1/m", name="api")
 
 
-def test_each_refusal_is_signalled_even_past_a_failing_receiver(store, clock, serve, client):
+def test_each_refusal_is_signalled_even_past_a_failing_receiver(clock, serve, client):
     heard = []
 
     def fail(**kwargs):

@@ -39,7 +39,7 @@ class ByEmail(GuardedBackendMixin, ModelBackend):
         return super().authenticate(request, User.objects.get(email=email).username, password)
 
 
-def test_site_admin_and_basic_auth_share_a_budget_and_pay_once(store, checks):
+def test_site_admin_and_basic_auth_share_a_budget_and_pay_once(checks):
     browser = Browser()
     responses = [
         browser.log_in(password=WRONG),
@@ -55,13 +55,13 @@ def test_site_admin_and_basic_auth_share_a_budget_and_pay_once(store, checks):
     assert checks() == 5
 
 
-def test_an_accepted_password_is_refunded_without_login(store):
+def test_an_accepted_password_is_refunded_without_login():
     assert {Browser().basic(RIGHT).status_code for _ in range(6)} == {200}
     assert {Browser().basic(RIGHT, "/basic/", "POST").status_code for _ in range(6)} == {200}
 
 
 @pytest.mark.parametrize("url", ["/batch/", "/bare/async-batch/"])
-def test_500_calls_in_one_request_run_5_checks(store, checks, url):
+def test_500_calls_in_one_request_run_5_checks(checks, url):
     form = {"username": "alice", "guess": [str(number) for number in range(500)]}
     assert Browser().post(url, form).status_code == 429
     assert checks() == 5
@@ -74,7 +74,7 @@ def test_a_success_in_a_batch_refunds_only_itself(checks, url):
 
 
 @pytest.mark.parametrize("door", ["/bare/sync/", "/bare/async/", "/sync/", "/async/"])
-def test_a_call_is_one_try_however_many_backends_see_it(store, settings, checks, door):
+def test_a_call_is_one_try_however_many_backends_see_it(settings, checks, door):
     settings.AUTHENTICATION_BACKENDS = [f"{__name__}.{x}" for x in ("Tokens", "Nobody", "Subclass")]
     assert Browser(door=door).log_in().status_code == 302
     assert Browser(door=door).guess(times=6) == [200] * 5 + [429]
@@ -82,7 +82,7 @@ def test_a_call_is_one_try_however_many_backends_see_it(store, settings, checks,
 
 
 @pytest.mark.parametrize("call", [authenticate, async_to_sync(aauthenticate)])
-def test_with_no_request_only_the_account_applies(store, checks, call):
+def test_with_no_request_only_the_account_applies(checks, call):
     for _ in range(31):
         assert call(username="alice", password=WRONG) is None
     assert checks() == 30

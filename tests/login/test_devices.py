@@ -36,7 +36,7 @@ def is_known(cookie, name="alice"):
 
 
 @pytest.mark.parametrize("door", ["/sync/", "/async/", "/rule/sync/", "/rule/async/"])
-def test_a_stranger_at_the_owners_address_cannot_lock_the_owner_out(store, configure, door):
+def test_a_stranger_at_the_owners_address_cannot_lock_the_owner_out(configure, door):
     configure(LOGIN_LIMITS={"address": "5/15m", "account": "5/h"})
     owner = Browser(door=door)
     owner.log_in()
@@ -52,13 +52,13 @@ def test_a_device_has_its_own_budget_which_a_success_clears(store):
     assert Browser().log_in().status_code == 302
 
 
-def test_all_devices_of_an_account_share_a_budget(store, checks):
+def test_all_devices_of_an_account_share_a_budget(checks):
     for cookie in [earn() for _ in range(8)]:
         Browser(door="/sync/", cookie=cookie).guess(times=5)
     assert checks() == 8 + 30
 
 
-def test_cookies_from_before_a_password_change_give_no_extra_guesses(store, alice, checks):
+def test_cookies_from_before_a_password_change_give_no_extra_guesses(alice, checks):
     cookies = [earn() for _ in range(8)]
     alice.set_password("a new password")
     alice.save()
@@ -67,7 +67,7 @@ def test_cookies_from_before_a_password_change_give_no_extra_guesses(store, alic
     assert checks() == 8 + 5
 
 
-def test_old_cookies_cannot_have_spent_the_budget_of_the_new_password(store, configure, alice):
+def test_old_cookies_cannot_have_spent_the_budget_of_the_new_password(configure, alice):
     configure(LOGIN_LIMITS={"account": "3/h"})
     assert Browser(cookie=earn()).guess(times=4)[-1] == 429
     alice.set_password(RIGHT)
@@ -144,7 +144,7 @@ def test_copying_the_owners_email_does_not_strip_the_owners_cookie(lenient):
     assert is_known(cookie, "alice@example.com")
 
 
-def test_the_backend_alone_knows_devices(store, backend):
+def test_the_backend_alone_knows_devices(backend):
     owner = Browser(address(1), "/bare/async/")
     owner.log_in()
     assert Browser(address(1), "/bare/sync/").guess(times=6)[-1] == 429

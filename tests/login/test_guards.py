@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("clock")
 DOORS = [LOGIN, "/admin/login/", "/sync/", "/async/", "/rule/sync/", "/rule/async/", "/rule/twice/"]
 
 
-def test_every_door_refunds_successes_and_stops_after_five_failures(store, checks):
+def test_every_door_refunds_successes_and_stops_after_five_failures(checks):
     for number, door in enumerate(DOORS):
         name = User.objects.create_superuser(f"user{number}", password=RIGHT).username
         for _ in range(2):
@@ -27,7 +27,7 @@ def test_every_door_refunds_successes_and_stops_after_five_failures(store, check
         assert checks() - before == 5, door
 
 
-def test_doors_share_one_budget(store, checks):
+def test_doors_share_one_budget(checks):
     assert [Browser(door=door).guess()[0] for door in DOORS] == [200] * 5 + [429] * 2
     assert checks() == 5
 
@@ -38,13 +38,14 @@ def test_spellings_of_a_name_share_a_counter(store, checks):
     assert checks() == 5
 
 
-def test_one_address_gets_50_checks_on_200_accounts(store, crowd, checks):
+def test_one_address_gets_50_checks_on_200_accounts(crowd, checks):
     stranger = Browser(door="/sync/")
     for name in crowd:
         stranger.guess(name)
     assert checks() == 50
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_200_addresses_get_30_checks_and_the_known_browser_gets_in(store, checks):
     owner = Browser()
     owner.log_in()
@@ -55,6 +56,7 @@ def test_200_addresses_get_30_checks_and_the_known_browser_gets_in(store, checks
     assert owner.log_in().status_code == 302
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_logging_in_to_ones_own_account_does_not_clear_the_address(store, crowd, checks):
     for name in crowd[:50]:
         assert Browser(door="/sync/").log_in().status_code == 302
@@ -73,13 +75,14 @@ def test_logging_in_to_a_look_alike_erases_no_guesses(store, keeps_cookies):
     assert answers == [200] * 5 + [429] * 2
 
 
-def test_blank_names_count_per_address(store):
+def test_blank_names_count_per_address():
     for number in range(35):
         assert Browser(address(number), "/sync/").guess(" " * (number % 2)) == [200]
     assert Browser().guess("", 6) == [200] * 5 + [429]
     assert Browser().log_in().status_code == 302
 
 
+@pytest.mark.stores("sqlite", "redis")
 @pytest.mark.parametrize(("lockout", "wait"), [(None, 900), ("1h", 3600)])
 def test_tries_while_locked_out_do_not_extend_the_wait(store, configure, clock, lockout, wait):
     configure(LOGIN_LIMITS={"lockout": lockout})

@@ -29,6 +29,7 @@ def test_auth_urls_has_djangos_paths_and_names():
     assert ours == stock
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_three_mails_an_hour_however_the_address_is_spelled(store, mailoutbox, clock):
     assert {ask(email, n).status_code for n, email in enumerate(SPELLINGS * 2)} == {302}
     assert len(mailoutbox) == 3
@@ -37,7 +38,7 @@ def test_three_mails_an_hour_however_the_address_is_spelled(store, mailoutbox, c
     assert len(mailoutbox) == 4
 
 
-def test_the_guard_counts_every_post_at_every_door(store):
+def test_the_guard_counts_every_post_at_every_door():
     doors = ["/reset/", "/async-reset/", "/rule-reset/"]
     assert {ask(SPELLINGS[n], n, doors[n]).status_code for n in range(3)} == {302}
     assert {ask(SPELLINGS[3], 3, door).status_code for door in doors} == {429}
@@ -46,7 +47,7 @@ def test_the_guard_counts_every_post_at_every_door(store):
 
 
 @pytest.mark.parametrize("url", [RESET, "/reset/"])
-def test_known_and_unknown_addresses_get_the_same_answers(store, url):
+def test_known_and_unknown_addresses_get_the_same_answers(url):
     def answers(email, number):
         responses = [ask(email, number, url) for _ in range(11)]
         return [(each.status_code, dict(each.headers), each.content) for each in responses]
@@ -67,7 +68,7 @@ def test_look_alike_addresses_do_not_spend_the_owners_mails(store, mailoutbox):
     assert [mail.to[0] for mail in mailoutbox] == ["alice@exámple.com"] * 3 + ["alice@example.com"]
 
 
-def test_a_new_browser_gets_in_by_a_reset_while_a_stranger_floods_both_forms(store, mailoutbox):
+def test_a_new_browser_gets_in_by_a_reset_while_a_stranger_floods_both_forms(mailoutbox):
     for number in range(35):
         Browser(address(number), "/sync/").guess()
         ask("alice@example.com", number)

@@ -10,6 +10,7 @@ from tests.support.traffic import burst, fetch
 GUESS = {"username": "alice", "password": WRONG}
 
 
+@pytest.mark.stores("postgres", slow=["sqlite", "mariadb", "redis", "local"])
 def test_bursts_over_four_workers(store, login_site, crowd, checks):
     url = login_site(preload=True).url
     doors = [LOGIN, "/admin/login/", "/async/", "/rule/sync/"]

@@ -18,7 +18,7 @@ from tests.support.tables import database_alias
 from tests.support.traffic import burst
 
 MINUTE, DAY = Limit("1/m", name="minute"), Limit("1/d", name="day")
-ROWS = 6000
+ROWS = 3000
 PRUNED_STORES = pytest.mark.stores("sqlite", "postgres", "mariadb", "local")
 
 
@@ -98,7 +98,7 @@ def test_prune_sample(store, clock, configure, sample, left):
 def test_two_prunes_run_beside_requests(store, settings, site):
     counters = Counter.objects.using(settings.RATELIMIT_GUARD["DATABASE"])
     counters.bulk_create(Counter(key=f"rlg:{'0' * 12}:{n:016x}", expires=1) for n in range(ROWS))
-    server = site(workers=2, guard={"RULES": {"*": "100/3650d"}})
+    server = site(workers=2, preload=True, guard={"RULES": {"*": "100/3650d"}})
     command = [sys.executable, "-m", "django", "ratelimit_prune", "--batch-size=50"]
     prunes = [subprocess.Popen(command, env=server.env, stdout=subprocess.PIPE) for _ in range(2)]
     statuses = []

@@ -69,6 +69,7 @@ def test_finds_a_reset_mail_recipient(alice, client):
     assert live(" Alice@Example.com") == [("reset-mail", "alice@example.com")]
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_works_without_labels(store, clock, configure, alice, admin_client):
     configure(LABELS=False)
     log_in("alice", times=6)
@@ -84,6 +85,7 @@ def test_no_match_points_to_the_blocked_addresses(admin_client):
     assert "may still be blocked by address" in text(page)
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_an_api_key_never_comes_back_whole(store, admin_client, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, "django_ratelimit_guard")
     monkeypatch.setattr(CounterAdmin, "list_per_page", 1)

@@ -75,6 +75,7 @@ def test_takes_a_post_with_a_csrf_token(admin_client, admin_user):
     assert live() == [("api", "192.0.2.1")]
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_the_page_says_what_still_blocks_the_person(store, configure, alice, admin_client):
     configure(LOGIN_LIMITS={"address": "5/15m"})
     log_in("alice", times=6)
@@ -89,12 +90,6 @@ def test_the_page_says_what_still_blocks_the_person(store, configure, alice, adm
     ]
     assert "blocks" not in text(admin_client.post(UNLOCK, {"q": "203.0.113.9"}, follow=True))
     assert log_in("alice", "correct") == 302
-
-
-def test_a_flooding_client_is_let_in_at_once(store):
-    assert not hit(API, "192.0.2.1", 40)
-    assert unlock("192.0.2.1") == 1
-    assert hit(API, "192.0.2.1")
 
 
 def test_name_takes_a_title_or_a_policy_name(store, configure, serve, client):

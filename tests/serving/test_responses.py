@@ -48,7 +48,7 @@ def test_headers_and_problem_details(store, serve, clock, client):
 
 
 @pytest.mark.parametrize("algorithm", ["fixed", "sliding", "token_bucket"])
-def test_refused_until_exactly_retry_after(store, serve, clock, client, algorithm):
+def test_refused_until_exactly_retry_after(serve, clock, client, algorithm):
     serve(at_root(ratelimit("2/m", algorithm=algorithm)(ok)))
     clock.tick(7.25)
     assert passes(client.get, 2) == 2

@@ -51,14 +51,14 @@ def test_what_is_no_rate_is_not_taken_for_a_callable_one(given):
         ratelimit(*given)
 
 
-def test_a_callable_picks_the_rate_per_request(store, serve, clock, client):
+def test_a_callable_picks_the_rate_per_request(serve, clock, client):
     rates = {"free": "1/m", "paid": (3, 60)}
     serve(at_root(ratelimit(lambda request: rates.get(request.GET["plan"]), key="query:plan")(ok)))
     seen = [passes(client.get, 5, f"/?plan={plan}") for plan in ("free", "paid", "staff")]
     assert seen == [1, 3, 5]
 
 
-def test_zero_refuses_everything_and_tells_one_period(store, serve, clock, client):
+def test_zero_refuses_everything_and_tells_one_period(serve, clock, client):
     serve(at_root(ratelimit("0/m")(ok)))
     clock.tick(45)
     response = client.get("/")

@@ -23,7 +23,7 @@ def race(url, count=200):
     return Counter(response.status for response in burst(url, count, 50))
 
 
-@pytest.mark.stores("redis", "postgres", "mariadb", "sqlite")
+@pytest.mark.stores("redis")  # tests/stores/test_workers.py races on every store.
 def test_exactly_five_of_a_burst_pass_under_gunicorn(store, site):
     server = site("gunicorn", preload=True, **SERVED)
     for name in ("sync", "rules"):
@@ -33,7 +33,7 @@ def test_exactly_five_of_a_burst_pass_under_gunicorn(store, site):
 
 @pytest.mark.stores("redis", "sqlite")
 def test_exactly_five_of_a_burst_pass_under_uvicorn(store, site):
-    server = site("uvicorn", **SERVED)
+    server = site("uvicorn", workers=2, **SERVED)
     for name in ("async", "rules"):
         assert race(f"{server.url}/{name}") == {200: 5, 429: 195}
     assert "ON_ERROR" not in server.log
@@ -44,7 +44,7 @@ def test_exactly_five_of_a_burst_pass_under_uvicorn(store, site):
 def test_counts_survive_atomic_requests(store, site, settings, kind):
     atomic = {**settings.DATABASES["postgres"], "ATOMIC_REQUESTS": True}
     databases = {"default": settings.DATABASES["default"], "postgres": atomic}
-    url = site(kind, workers=2, DATABASES=databases, migrate=False, **SERVED).url
+    url = site(kind, workers=2, preload=True, DATABASES=databases, migrate=False, **SERVED).url
     assert race(f"{url}/failing", 50) == {500: 5, 429: 45}
     assert [fetch(f"{url}/failing-method").status for _ in range(6)] == [500] * 5 + [429]
 

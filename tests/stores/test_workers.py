@@ -1,6 +1,7 @@
 """Races and outages under four real worker processes."""
 
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ def load(url):
     def send(who):
         for _ in range(2000):
             responses.append(fetch(f"{url}?who={who}"))
-            if done.wait(0.01):
+            if done.wait(0.05):
                 return
 
     with ThreadPoolExecutor(6) as threads:
@@ -73,14 +74,21 @@ def test_workers_forked_from_a_process_that_has_counted_share_nothing_but_counts
 
 
 def wait_until_in_use_again(url):
-    wait_until(
-        lambda: answers(burst(f"{url}/wide/?who=x", 16, 16)) == {"ok": 16},
-        "the store to be in use again",
-        timeout=10,
-    )
+    def is_in_use():
+        time.sleep(0.3)  # The workers' breakers stay open for seconds of real time.
+        return answers(burst(f"{url}/wide/?who=x", 16, 16)) == {"ok": 16}
+
+    wait_until(is_in_use, "the store to be in use again", timeout=30)
 
 
-@pytest.mark.parametrize("outage", [killed, frozen, out_of_memory, read_only])
+# tests/engine/test_outages.py has each kind of outage in one process.
+@pytest.mark.parametrize(
+    "outage",
+    [
+        killed,
+        *(pytest.param(o, marks=pytest.mark.slow) for o in (frozen, out_of_memory, read_only)),
+    ],
+)
 def test_a_redis_outage_gives_one_more_budget_and_redis_is_used_again(
     own_redis, configure, site, outage
 ):
@@ -130,7 +138,7 @@ def test_a_sentinel_failover_under_load(start, site, settings, configure):
     with load(f"{url}/wide/") as responses:
         sentinel.fail_over()
         before = len(responses)
-        wait_until(lambda: answers(responses[before:][-40:]) == {"ok": 40}, timeout=15)
+        wait_until(lambda: answers(responses[before:][-40:]) == {"ok": 40}, timeout=30)
     assert set(answers(responses)) == {"ok", "degraded"}
     assert not Limit("5/3650d", "query:who", name="tight", algorithm="sliding").peek("attacker")
 
