@@ -63,7 +63,7 @@ from asgiref.sync import async_to_sync
 from django.db import connections
 from django.test import AsyncClient, Client
 
-from django_ratelimit_guard import testing
+from django_ratelimit_guard import conf, testing
 from tests.login.hashers import RIGHT
 from tests.login.rules import RULES
 from tests.support.databases import MariaDB, Postgres
@@ -141,6 +141,7 @@ def clean_slate(django_db_setup, configure):
         empty_tables("default")
         testing.reset()
         yield
+        conf.reset()  # This ends the background thread, which may write into the folder.
         close_connections()
 
 

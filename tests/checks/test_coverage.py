@@ -7,7 +7,7 @@ from django.views import View
 from django_ratelimit_guard import (
     ratelimit,
 )
-from django_ratelimit_guard.guards.coverage import route_coverage
+from django_ratelimit_guard.checks.coverage import route_coverage
 from tests.serving.helpers import ok
 
 
