@@ -1,0 +1,101 @@
+"""What a try from an unknown device is charged to: its solution, or else CHALLENGE_LIMITS."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from django.http import HttpRequest
+
+from ...clients.bodies import django_request
+from ...conf import get_config, per_settings
+from ...core import algorithms
+from ...core.challenges import ACCOUNT_LIMIT, ADDRESS_LIMIT, SITE_LIMIT, SOLUTION_LIMIT
+from ...core.choices import SLIDING
+from ...core.counters import Check
+from ...core.decisions import Decision
+from ...engine.clock import clock
+from ...engine.engine import get_engine
+from ...serving.limits import GuardLimit, Limit
+from .provider import get_provider, verify
+
+HEADER = "X-RateLimit-Solution"
+COOKIE = "ratelimit_solution"
+MAX_SOLUTION = 4096
+
+_BUDGETS = {
+    "address": (ADDRESS_LIMIT, "ip"),
+    "account": (ACCOUNT_LIMIT, "field:username"),
+    "site": (SITE_LIMIT, "global"),
+}
+# They are quiet, since their headers would tell a stranger how often other people have failed.
+_TRAITS = {"challenge": True, "quiet": True}
+
+
+@per_settings
+def limits() -> dict[str, Limit]:
+    rates = get_config().challenge_limits
+    return {
+        role: GuardLimit(rates[role], key, name=name, traits=_TRAITS)
+        for role, (name, key) in _BUDGETS.items()
+        if rates[role] is not None
+    }
+
+
+@per_settings
+def _solution_tries() -> Limit:
+    provider = get_provider()
+    return GuardLimit(
+        f"{provider.tries}/{provider.lifetime}s",
+        f"header:{HEADER}",
+        name=SOLUTION_LIMIT,
+        # A sliding window that opens with the first try can't end before the solution expires.
+        algorithm=SLIDING,
+        # With refunds, one solution would do for any number of stolen passwords.
+        traits={**_TRAITS, "refundable": False},
+    )
+
+
+def checks_for(request: HttpRequest, names: Iterable[str]) -> list[Check]:
+    """What a try at these accounts must pass, besides LOGIN_LIMITS."""
+    if solution_id := _solution_id(request):
+        return [_solution_tries().check_values([solution_id], request)]
+    # An empty value stands for the request's address.
+    return [
+        limit.check_values([value], request)
+        for role, limit in limits().items()
+        for value in (names if role == "account" else [""])
+    ]
+
+
+def discard_spent_solution(request: HttpRequest, refusal: Decision) -> bool:
+    """Whether the refusal was for a spent solution. If so, checks_for() no longer sees it."""
+    is_spent = refusal.name == SOLUTION_LIMIT
+    vars(django_request(request))["_ratelimit_solution_is_spent"] = is_spent
+    return is_spent
+
+
+def _solution_id(request: HttpRequest) -> str | None:
+    if getattr(request, "_ratelimit_solution_is_spent", False):
+        return None
+    header = request.headers.get(HEADER)
+    text = header or request.COOKIES.get(COOKIE)
+    if not text or len(text) > MAX_SOLUTION:
+        return None
+    return verify(request, header or unquote(text))
+
+
+class SiteStatus(NamedTuple):
+    is_challenging: bool
+    failures: int
+    budget: int
+    turned_away: int  # Since the budget ran out.
+
+
+def site_status() -> SiteStatus | None:
+    """How the site's budget stands, or None if it has none. Raises StoreError."""
+    if not get_config().challenge or "site" not in limits():
+        return None
+    check, now = limits()["site"].check_values([""], None), clock()
+    [state] = get_engine().store.read([check.key])
+    wait, used, _, _ = algorithms.peek(state, check, now)
+    return SiteStatus(wait > 0, used, check.policy.capacity, state.refused_at(now))

@@ -1,0 +1,166 @@
+"""What clients see of the challenge: the 429, the solver's markup, and the files that it loads."""
+
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+from django.conf import settings
+from django.contrib.auth import REDIRECT_FIELD_NAME
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import resolve_url
+from django.template import Context, TemplateDoesNotExist, loader
+from django.urls import NoReverseMatch, reverse
+from django.utils.encoding import escape_uri_path, iri_to_uri
+from django.utils.http import escape_leading_slashes, url_has_allowed_host_and_scheme
+from django.utils.translation import gettext
+
+from ...clients.bodies import django_request, read_field
+from ...conf import get_config, per_settings
+from ...core.callables import lineage
+from ...core.decisions import Decision
+from ...core.exceptions import UncountableBody
+from ...core.waits import in_words
+from ...serving.responses import PROBLEM_JSON, own_templates, prefers_html
+from ...urlconf.routes import all_routes, view_class
+from .budgets import COOKIE, HEADER
+from .provider import get_provider, issue
+
+PROBLEM_TYPE = "urn:django-ratelimit-guard:challenge"
+# The query parameter that asks a login's URL for one of our files, in place of its form.
+PARAMETER = "ratelimit_challenge"
+
+_PAGE = "django_ratelimit_guard/challenge.html"
+_RESET_URL_NAMES = ("password_reset", "account_reset_password", "wagtailadmin_password_reset")
+_TRUST_DEVICE = "django_ratelimit_guard.auth.TrustDeviceMixin"
+_NO_STORE = {"Cache-Control": "private, no-store"}
+
+
+def respond(request: HttpRequest, refusal: Decision) -> HttpResponse:
+    """The answer to a try that needs a solution and has none."""
+    request = django_request(request)
+    if prefers_html(request.META.get("HTTP_ACCEPT", "")):
+        response = HttpResponse(_page(request, refusal), status=429, headers=_NO_STORE)
+    else:
+        problem = _problem(request)
+        response = JsonResponse(problem, content_type=PROBLEM_JSON, status=429, headers=_NO_STORE)
+    response.headers["Retry-After"] = "1"
+    return response
+
+
+def serve(request: HttpRequest) -> HttpResponse | None:
+    """Answer a GET of a challenged login, if it asks for one of our files."""
+    vars(django_request(request))["_ratelimit_serves_solver"] = True
+    # The query is not parsed, since that fails on one with too many fields.
+    wanted = request.META.get("QUERY_STRING", "")
+    if wanted == f"{PARAMETER}=script":
+        return HttpResponse(_script(), "text/javascript; charset=utf-8", headers=_NO_STORE)
+    if wanted == f"{PARAMETER}=style":
+        style = _render("django_ratelimit_guard/page.css", {})
+        return HttpResponse(style, "text/css; charset=utf-8", headers=_NO_STORE)
+    if wanted == f"{PARAMETER}=new":
+        challenge = issue(request)
+        status = 503 if challenge is None else 200
+        return JsonResponse(challenge, safe=False, status=status, headers=_NO_STORE)
+    return None
+
+
+def render_solver(request: HttpRequest | None) -> str:
+    """The markup that solves for the form around it."""
+    if not (get_config().enabled and get_config().challenge):
+        return ""
+    if request and getattr(request, "_ratelimit_serves_solver", False):
+        return _solver(request, _own_path(request))
+    try:  # The form is on another page than the login, as in a site's header.
+        return _solver(request, urlsplit(resolve_url(settings.LOGIN_URL)).path)
+    except NoReverseMatch:
+        return ""
+
+
+def _problem(request: HttpRequest) -> dict[str, Any]:
+    detail = gettext("Solve the challenge, and try again with its solution in %(header)s.")
+    return {
+        "type": PROBLEM_TYPE,
+        "title": HTTPStatus.TOO_MANY_REQUESTS.phrase,
+        "status": 429,
+        "detail": detail % {"header": HEADER},
+        "retry_after": 1,
+        "challenge": issue(request),
+    }
+
+
+def _page(request: HttpRequest, refusal: Decision) -> str:
+    path = _own_path(request)
+    context = {
+        "solver": _solver(request, path, return_to=_form_url(request)),
+        "stylesheet": f"{path}?{PARAMETER}=style",
+        "nonce": _csp_nonce(request),
+        "reset_url": _reset_url(),
+        "wait": in_words(refusal.retry_after),
+    }
+    try:
+        template = loader.get_template(_PAGE)
+    except TemplateDoesNotExist:
+        return _render(_PAGE, context)
+    return template.render(context, request)
+
+
+def _solver(request: HttpRequest | None, login_path: str, return_to: str = "") -> str:
+    context = {
+        "url": f"{login_path}?{PARAMETER}",
+        "return_to": return_to,
+        "cookie": COOKIE,
+        "provider": get_provider(),
+        "nonce": _csp_nonce(request),
+    }
+    return _render("django_ratelimit_guard/solver.html", context)
+
+
+def _render(name: str, context: dict[str, Any]) -> str:
+    return own_templates().get_template(name).render(Context(context, use_l10n=False))
+
+
+@per_settings
+def _script() -> str:
+    """The provider's script and ours. Each keeps its names from the other, and from the page."""
+    ours = Path(__file__).with_name("browser.js").read_text("utf-8")
+    solve = f"(() => {{\n{get_provider().script}\nreturn solve;\n}})()"
+    return f'"use strict";\n((solve) => {{\n{ours}}})({solve});\n'
+
+
+def _csp_nonce(request: HttpRequest | None) -> str:
+    """The nonce of django-csp's middleware or of Django's. Both make it when it is first read."""
+    return str(getattr(request, "csp_nonce", getattr(request, "_csp_nonce", "")))
+
+
+def _own_path(request: HttpRequest) -> str:
+    # To a browser, a path that starts with two slashes names another host.
+    return escape_leading_slashes(escape_uri_path(request.path))
+
+
+def _form_url(request: HttpRequest) -> str:
+    """The page that the form was on, with the `next` that it posted."""
+    path, _, query = request.get_full_path().partition("?")
+    referrer = request.headers.get("Referer", "")
+    if url_has_allowed_host_and_scheme(referrer, {request.get_host()}):
+        _, _, path, query, _ = urlsplit(referrer)
+    with suppress(UncountableBody):
+        if destination := read_field(request, REDIRECT_FIELD_NAME):
+            fields = {**parse_qs(query, keep_blank_values=True), REDIRECT_FIELD_NAME: [destination]}
+            query = urlencode(fields, doseq=True, safe="/", errors="replace")
+    return iri_to_uri(f"/{path.lstrip('/')}?{query}".removesuffix("?"))
+
+
+def _reset_url() -> str | None:
+    for name in _RESET_URL_NAMES if _reset_makes_device_known() else ():
+        with suppress(NoReverseMatch):
+            return reverse(name)
+    return None
+
+
+@per_settings
+def _reset_makes_device_known() -> bool:
+    """If it doesn't, a browser would be challenged again after resetting its password."""
+    bases = (lineage(view_class(route.view)) for route in all_routes())
+    return get_config().auto_guard or any(_TRUST_DEVICE in each for each in bases)

@@ -1,0 +1,85 @@
+"""Providers: who sets a challenge, and who judges its solution."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.utils.module_loading import import_string
+
+from ...conf import get_config, logger, per_settings
+from ...core.rates import is_whole
+
+
+class ChallengeProvider(ABC):
+    """A kind of challenge. Each process makes one instance, which its threads share."""
+
+    # JavaScript that declares `async function solve(challenge, element)`. It is given what issue()
+    # returned and an empty element of the page, and returns the solution as a string.
+    script = ""
+    # How many tries one solution is good for, and for how many seconds after it was issued.
+    tries = 3
+    lifetime = 600
+
+    @abstractmethod
+    def issue(self, request: HttpRequest) -> dict[str, Any]:
+        """What a page or a client needs to make a solution. It is sent as JSON."""
+
+    @abstractmethod
+    def verify(self, request: HttpRequest, solution: str) -> str | None:
+        """The id under which a right solution's tries are counted, or None for any other.
+
+        Every spelling of one solution must give the same id.
+        """
+
+
+@per_settings
+def get_provider() -> ChallengeProvider:
+    path = get_config().challenge
+    if path is True:
+        try:
+            from .proof_of_work import ProofOfWork
+        except ImportError as error:
+            raise ImproperlyConfigured(
+                "RATELIMIT_GUARD['CHALLENGE'] needs the altcha package, version 2.3 or later. "
+                "Run: pip install 'altcha>=2.3'"
+            ) from error
+        return ProofOfWork()
+    setting = f"RATELIMIT_GUARD['CHALLENGE'] is {path!r}"
+    fix = "Use True, or the dotted path of a ChallengeProvider that has issue() and verify()."
+    try:
+        provider = import_string(str(path))()
+    except (ImportError, TypeError) as error:
+        raise ImproperlyConfigured(f"{setting}, which can't be loaded: {error}. {fix}") from error
+    if not isinstance(provider, ChallengeProvider):
+        raise ImproperlyConfigured(f"{setting}, which is no provider. {fix}")
+    if not (is_whole(provider.tries, 1) and is_whole(provider.lifetime, 1)):
+        raise ImproperlyConfigured(
+            f"{setting}, whose tries are {provider.tries!r} and whose lifetime is "
+            f"{provider.lifetime!r}. Make both whole numbers, 1 or more."
+        )
+    return provider
+
+
+def issue(request: HttpRequest) -> dict[str, Any] | None:
+    """A fresh challenge, or None while the provider is failing."""
+    provider = get_provider()
+    try:
+        return provider.issue(request)
+    except Exception as error:
+        _log_failure(error)
+        return None
+
+
+def verify(request: HttpRequest, solution: str) -> str | None:
+    """A right solution's id. While the provider is failing, no solution is right."""
+    provider = get_provider()
+    try:
+        return provider.verify(request, solution)
+    except Exception as error:
+        _log_failure(error)
+        return None
+
+
+def _log_failure(error: Exception) -> None:
+    logger.warning("The challenge provider failed: %r", error, extra={"event": "challenge_failed"})
