@@ -4,12 +4,14 @@ from .clients.address import client_ip
 from .core.decisions import Decision
 from .core.exceptions import RateLimitExceeded
 from .decorators import ratelimit
+from .login.challenge import ChallengeProvider
 from .login.decorators import guard_login, guard_password_reset
 from .operations import unlock
 from .serving.limits import Limit
 from .serving.state import get_decision
 
 __all__ = [
+    "ChallengeProvider",
     "Decision",
     "Limit",
     "RateLimitExceeded",

@@ -1,16 +1,19 @@
 """System checks. None of them connects to a server.
 
-A module takes part by having any of the functions `at_startup`, `with_urls` and `for_deployment`.
+A module of this package takes part by having any of the functions `at_startup`,
+`with_urls` and `for_deployment`.
 """
 
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from django.core.checks import CheckMessage, Tags, register
 
-from . import logins, settings, urls
+from . import settings
 from .coverage import route_coverage
 
-_MODULES = (settings, urls, logins)
+_MODULES = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
 
 
 @register(Tags.security)

@@ -24,8 +24,11 @@ class UncountableBody(BadRequest):
 
 
 class StoreError(Exception):
-    """A store call failed. `fix` is set when the cause is configuration, not an outage."""
+    """A store call failed. `fix` is set when the cause is configuration, not an outage.
 
-    def __init__(self, cause: str, fix: str = "") -> None:
+    `wrote_nothing` is set when the call is sure to have changed no counter, unlike a time-out.
+    """
+
+    def __init__(self, cause: str, fix: str = "", wrote_nothing: bool = False) -> None:
         super().__init__(f"{cause.strip().rstrip('.')}. {fix}".strip())
-        self.fix = fix
+        self.fix, self.wrote_nothing = fix, wrote_nothing
