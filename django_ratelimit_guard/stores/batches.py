@@ -4,28 +4,41 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from django.db import connections, transaction
+from django.db import connections
 from django.db.models import QuerySet
+
+from .connections import borrowed, read_committed
+
+# With server-side binding, PostgreSQL takes at most 65,535 parameters in a statement.
+_MAX_KEYS = 50_000
 
 
 def delete_in_batches(rows: "QuerySet[Any]", batch_size: int) -> Iterator[int]:
     """Yield the size of each batch. Each is its own short transaction."""
-    connection = connections[rows.db]
+    is_sqlite = connections[rows.db].vendor == "sqlite"
+    batch_size = min(batch_size, _MAX_KEYS)
     while True:
         started = time.perf_counter()
-        if connection.vendor == "sqlite":
+        if is_sqlite:
             deleted, _ = rows.filter(pk__in=rows.values("pk")[:batch_size]).delete()
         else:
-            # Skipping locked rows, this never waits for a request or for another run.
-            skip_locked = connection.features.has_select_for_update_skip_locked
-            with transaction.atomic(using=rows.db):
-                locking = rows.select_for_update(skip_locked=skip_locked)
-                keys = list(locking.values_list("pk", flat=True)[:batch_size])
-                deleted, _ = rows.model._default_manager.using(rows.db).filter(pk__in=keys).delete()
+            deleted = _delete_unlocked(rows, batch_size)
         if deleted:
             yield deleted
         if deleted < batch_size:
             return
-        if connection.vendor == "sqlite":
-            # SQLite has one write lock and no queue for it, so leave it free half of the time.
-            time.sleep(time.perf_counter() - started)
+        if is_sqlite:
+            # SQLite has one write lock and no queue for it. A waiting request polls at doubling
+            # intervals, so a pause a little longer than the batch is sure to let it in.
+            time.sleep(time.perf_counter() - started + 0.003)
+
+
+def _delete_unlocked(rows: "QuerySet[Any]", batch_size: int) -> int:
+    """Rows that are locked are skipped, so this never waits for a request or for another run."""
+    connection = connections[rows.db]
+    skip_locked = connection.features.has_select_for_update_skip_locked
+    with borrowed(rows.db), read_committed(connection):
+        locking = rows.select_for_update(skip_locked=skip_locked)
+        keys = list(locking.values_list("pk", flat=True)[:batch_size])
+        deleted: int = rows.model._default_manager.using(rows.db).filter(pk__in=keys).delete()[0]
+    return deleted

@@ -1,21 +1,32 @@
 """A counter as a row of the table.
 
-A database plans each column of an upsert anew on every request. So only what SQL must reach has a
-column, and the rest is packed.
+Each column of an upsert takes time to plan, on every request. So a value has a column only if SQL
+must read or change it, and the rest is packed into `state`.
 """
 
 import json
 from functools import lru_cache
 from typing import Any
 
+from django.db.models import F, QuerySet
+
 from ..core.algorithms import expiry, policy_to_store
 from ..core.choices import FIXED, TOKEN_BUCKET
 from ..core.counters import EMPTY, HIT, Check, Policy, Record, State
+from ..models import Counter
 from .packing import pack_state, unpack_state
 
 # What to select for to_state and for to_record.
 STATE = ("policy", "used", "refused", "expires", "state")
 RECORD = ("key", "label", "name", *STATE)
+
+
+def with_unindexed_expiry(rows: QuerySet[Counter]) -> QuerySet[Counter]:
+    """Offer `expiry` to filter by, for queries that match most rows.
+
+    By `expires` itself, a database may look up each row through that index, which is far slower.
+    """
+    return rows.alias(expiry=F("expires") + 0)
 
 
 def to_columns(check: Check, state: State) -> dict[str, Any]:
@@ -46,7 +57,7 @@ def blocked_above(policy: Policy) -> int:
 
 
 def to_state(policy: str, used: int, refused: int, expires: int, packed: Any) -> State:
-    if not policy:  # A placeholder, made to be locked.
+    if not policy:  # The row is a placeholder, inserted only so that it could be locked.
         return EMPTY
     if not packed:
         return _plain_state(used, refused, expires)

@@ -56,6 +56,7 @@ def test_limits_share_one_cursor_and_take_one_statement_each(connect):
 def test_counting_goes_on_when_each_request_gives_up_its_connection(connect, options):
     connection = connect(OPTIONS=options)
     for expected in (8, 7, 6, 5, 4):
+        connection.ensure_connection()
         [cursor] = cursors_used(connection, remaining)
         assert cursor.connection is connection.connection
         assert Limit("9/m", name="9/m").peek("ada").remaining == expected

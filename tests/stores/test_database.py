@@ -11,7 +11,8 @@ from django.test.utils import CaptureQueriesContext
 from django_ratelimit_guard import Limit
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.models import Counter
-from tests.stores.helpers import ALGORITHMS, both_views, logged, statuses
+from tests.login.browsers import RIGHT
+from tests.stores.helpers import ALGORITHMS, both_views, check, hit, logged, statuses
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "mariadb")
 
@@ -51,11 +52,62 @@ def test_a_request_has_two_indexes_to_keep(connection):
     assert sorted(each["columns"] for each in found) == [["expires"], ["key"]]
 
 
-def test_several_fixed_windows_are_one_statement_each(connection, serve, client):
-    serve(*both_views("2/m", "5/h", "9/d"))
+def statements(connection, work):
     with CaptureQueriesContext(connection) as queries:
-        assert statuses(client, "/sync/", 1) == [200]
-    assert [query["sql"].split()[0] for query in queries] == ["BEGIN", *["INSERT"] * 3, "COMMIT"]
+        work()
+    return [query["sql"].split()[0] for query in queries]
+
+
+ALLOWED = ["BEGIN", "INSERT", "COMMIT"]
+REFUSED = ["BEGIN", "INSERT", "ROLLBACK", "INSERT"]
+
+
+@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.parametrize("windows", [2, 3, 40])
+@pytest.mark.parametrize("cost", [1, 2])
+def test_a_rule_of_fixed_windows_is_three_statements_or_four(connection, clock, windows, cost):
+    checks = [check(n, "fixed", number=cost if n % 2 else 9, cost=cost) for n in range(windows)]
+    assert statements(connection, lambda: hit(checks)) == ALLOWED
+    assert statements(connection, lambda: hit(checks)) == REFUSED
+    states = get_engine().store.read([each.key for each in checks])
+    assert [(each.used, each.refused) for each in states] == [(cost, n % 2) for n in range(windows)]
+
+
+@pytest.mark.stores("sqlite", "postgres")
+def test_the_statements_of_a_login(connection, checks, client, clock):
+    def ours(password):
+        with CaptureQueriesContext(connection) as queries:
+            client.post("/accounts/login/", {"username": "alice", "password": password})
+        client.cookies.clear()
+        # On SQLite the site's own queries use the same connection.
+        sql = [query["sql"] for query in queries]
+        return [each.split()[0] for each in sql if " " not in each or "_counter" in each]
+
+    success = ours(RIGHT)
+    assert success[:3] == ALLOWED
+    assert [each for each in success[3:] if each not in ("BEGIN", "COMMIT")] == ["UPDATE"]
+    assert [ours("wrong") for _ in range(6)] == [ALLOWED] * 5 + [REFUSED]
+
+
+def test_a_refused_rule_leaves_no_row_for_its_other_limits(connection, clock):
+    spent, fresh = check("spent", "fixed", number=1), check("fresh", "fixed")
+    hit([spent])
+    assert [bool(verdict.wait) for verdict in hit([fresh, spent])] == [False, True]
+    assert [row.key for row in Counter.objects.using(connection.alias)] == [spent.key]
+
+
+@pytest.mark.stores("mariadb")
+@pytest.mark.parametrize("mode", ["TRADITIONAL", "TRADITIONAL,SIMULTANEOUS_ASSIGNMENT"])
+def test_the_order_of_assignments_does_not_matter(connection, clock, mode):
+    limit = Limit("2/m", name="x")
+    with connection.cursor() as cursor:
+        cursor.execute("SET SESSION sql_mode = %s", [mode])
+    with CaptureQueriesContext(connection) as queries:
+        for _ in range(2):
+            assert [limit.hit("ada").allowed for _ in range(3)] == [True, True, False]
+            clock.tick(60)
+    connection.close()
+    assert not any("VALUES(" in query["sql"] for query in queries)  # MySQL has deprecated it.
 
 
 @pytest.mark.parametrize(

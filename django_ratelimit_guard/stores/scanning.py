@@ -1,0 +1,90 @@
+"""Finding rows among millions of counters, with no index that would slow a request down."""
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Length, Substr
+
+from ..models import Counter
+from .base import Query
+from .rows import RECORD, with_unindexed_expiry
+
+Rows = list[tuple[Any, ...]]
+
+BATCH = 2000
+# One pass over the table collects at most this many keys.
+MAX_KEYS = 50_000
+_KEYS_PER_QUERY = 500
+# After its prefix, a key has a hash of the limit and then of each part, each behind a colon.
+_LIMIT_LENGTH, _PART_LENGTH = 10, 17
+
+
+class Scan:
+    """Few matches are found by one unordered pass, and many by walking the keys in order.
+
+    The pass asks only for keys, so that a database can answer it from an index alone.
+    """
+
+    def __init__(
+        self, table: QuerySet[Counter], fetch: Callable[[Iterable[Any]], list[Any]], prefix: str
+    ) -> None:
+        self._table, self._fetch, self._prefix = with_unindexed_expiry(table), fetch, prefix
+
+    def batches(self, query: Query, now: int) -> Iterator[Rows]:
+        """Unless this is a search, the first batch is the clients that were refused."""
+        live = wanted = self._table.filter(expiry__gt=now)
+        if query.parts:
+            wanted = self._with_any(wanted, query.parts)
+        if query.title is not None:
+            wanted = wanted.filter(name=query.title)
+        blocked = wanted.filter(used__gt=F("blocked_above"))
+        if query.blocked:
+            wanted = blocked
+        refused: Rows = []
+        if not query.parts:
+            yield (refused := self._rows_of(blocked, self._keys_of(live.filter(refused__gt=0))))
+        seen = {row[0] for row in refused}
+        for rows in self._walk(wanted) if wanted is live else self._pick_out(wanted):
+            yield [row for row in rows if row[0] not in seen]
+
+    def _with_any(self, rows: QuerySet[Counter], parts: Collection[str]) -> QuerySet[Counter]:
+        """Most keys have one part or two, and to look those up is quicker than a LIKE for each."""
+        first = len(self._prefix) + _LIMIT_LENGTH
+        second, third = first + _PART_LENGTH, first + 2 * _PART_LENGTH
+        anywhere = reduce(operator.or_, (Q(key__contains=part) for part in parts))
+        later = Q(second_part__in=parts) | Q(length__gt=third) & anywhere
+        return rows.alias(
+            length=Length("key"),
+            first_part=Substr("key", first + 1, _PART_LENGTH),
+            second_part=Substr("key", second + 1, _PART_LENGTH),
+        ).filter(Q(first_part__in=parts) | Q(length__gt=second) & later)
+
+    def _pick_out(self, rows: QuerySet[Counter]) -> Iterator[Rows]:
+        keys = self._keys_of(rows)
+        if len(keys) == MAX_KEYS:
+            yield from self._walk(rows)
+            return
+        for start in range(0, len(keys), BATCH):
+            yield self._rows_of(rows, keys[start : start + BATCH])
+
+    def _walk(self, rows: QuerySet[Counter]) -> Iterator[Rows]:
+        in_order, after = rows.order_by("key").values_list(*RECORD), ""
+        while batch := self._fetch(in_order.filter(key__gt=after)[:BATCH]):
+            yield batch
+            if len(batch) < BATCH:
+                return
+            after = batch[-1][0]
+
+    def _keys_of(self, rows: QuerySet[Counter]) -> list[str]:
+        return sorted(self._fetch(rows.values_list("key", flat=True)[:MAX_KEYS]))
+
+    def _rows_of(self, rows: QuerySet[Counter], keys: list[str]) -> Rows:
+        columns = rows.values_list(*RECORD)
+        return [
+            row
+            for start in range(0, len(keys), _KEYS_PER_QUERY)
+            for row in self._fetch(columns.filter(key__in=keys[start : start + _KEYS_PER_QUERY]))
+        ]
