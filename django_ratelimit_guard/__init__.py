@@ -7,11 +7,13 @@ from .decorators import ratelimit
 from .login.challenge import ChallengeProvider
 from .login.decorators import guard_login, guard_password_reset
 from .operations import unlock
+from .serving.concurrency import Concurrency
 from .serving.limits import Limit
 from .serving.state import get_decision
 
 __all__ = [
     "ChallengeProvider",
+    "Concurrency",
     "Decision",
     "Limit",
     "RateLimitExceeded",

@@ -8,6 +8,7 @@ from django.db import close_old_connections
 from django.utils.translation import gettext_lazy as _
 
 from .login.guards import on_logged_in
+from .serving.slots import on_request_finished
 from .transactions import write_postponed
 
 
@@ -19,8 +20,9 @@ class RateLimitGuardConfig(AppConfig):
         from .checks import check_settings
 
         user_logged_in.connect(on_logged_in)
-        # Postponed writes need their connection, so they must run before Django closes it.
+        # These receivers may write, so they must run before Django closes the connection.
         was_connected = request_finished.disconnect(close_old_connections)
+        request_finished.connect(on_request_finished)
         request_finished.connect(write_postponed)
         if was_connected:
             request_finished.connect(close_old_connections)

@@ -209,7 +209,14 @@ def read_settings() -> tuple[dict[str, Any], list[str]]:
 
 
 _resets: list[Callable[[], None]] = []
-_WATCHED = {"RATELIMIT_GUARD", "SECRET_KEY", "CACHES", "DATABASE_ROUTERS", "ROOT_URLCONF"}
+_WATCHED = {
+    "RATELIMIT_GUARD",
+    "SECRET_KEY",
+    "SECRET_KEY_FALLBACKS",
+    "CACHES",
+    "DATABASE_ROUTERS",
+    "ROOT_URLCONF",
+}
 
 
 def on_reset(forget: Callable[[], None]) -> None:

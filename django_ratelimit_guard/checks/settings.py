@@ -67,7 +67,7 @@ def for_deployment(coverage: list[Coverage]) -> Messages:
 def invalid_limits(rule: Rule, where: str) -> Messages:
     for limit in rule.limits:
         try:
-            limit.validate(limit.algorithm or get_config().algorithm, limit.rate)
+            limit.algorithm_for(limit.rate)
         except ImproperlyConfigured as error:
             yield problem("E009", f"{where}: {error}")
 

@@ -10,15 +10,21 @@ from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.urls import is_valid_path
 
+from ..core.callables import lineage
 from ..core.choices import suggest
-from ..serving.limits import Limit, limits_with_key_functions
+from ..serving.limits import Limit
 from ..serving.rulemap import get_rule_map
 from ..serving.rules import Rule
-from ..urlconf.routes import Route, all_routes
+from ..urlconf.routes import Route, all_routes, view_class
 from ..urlconf.scopes import indistinguishable_views
 from .coverage import Coverage, entries_for, methods_of
 from .messages import Messages, message
 from .settings import invalid_limits
+
+_TOKENLESS = {
+    f"rest_framework.authentication.{kind}Authentication"
+    for kind in ("Session", "Basic", "RemoteUser")
+}
 
 
 def with_urls(coverage: list[Coverage]) -> Messages:
@@ -26,6 +32,7 @@ def with_urls(coverage: list[Coverage]) -> Messages:
     yield from _entries_without_url(routes)
     yield from _second_budgets(routes)
     yield from _shared_counters()
+    yield from _token_users(coverage)
     for each in coverage:
         yield from _decorators(each)
 
@@ -80,7 +87,7 @@ def _shared_counters() -> Messages:
         text = f"Several views are called {name}, so their unnamed limits may share counters."
         yield message("W001", text, "Give each of these limits a name=.")
     namesakes: dict[tuple[str, str], list[Limit]] = defaultdict(list)
-    for limit in list(limits_with_key_functions):
+    for limit in list(Limit.with_key_functions):
         namesakes[str(limit.name), limit.key.identity].append(limit)
     for (name, _), limits in sorted(namesakes.items()):
         keys = [[*map(_definition, limit.key.functions)] for limit in limits]
@@ -101,6 +108,31 @@ def _definition(function: Any) -> object:
     if (code := getattr(function, "__code__", None)) is None:
         return getattr(function, "__dict__", None) or repr(function).partition(" at 0x")[0]
     return code.co_code, code.co_names, code.co_consts, function.__defaults__, function.__closure__
+
+
+def _token_users(coverage: list[Coverage]) -> Messages:
+    """The middleware runs before DRF authenticates, so it sees a token's user as anonymous."""
+    first_route = {}
+    for route, rules in ((each.route, each.rules) for each in reversed(coverage)):
+        initkwargs = getattr(route.view, "initkwargs", {})
+        classes = getattr(view_class(route.view), "authentication_classes", ())
+        classes = initkwargs.get("authentication_classes", classes)
+        if any(lineage(each).isdisjoint(_TOKENLESS) for each in classes):
+            for source, rule in rules:
+                if source in get_rule_map().patterns and _counts_users(rule):
+                    first_route[source] = route
+    for pattern, route in sorted(first_route.items()):
+        yield message(
+            "W012",
+            f"RULES[{pattern!r}] has key='user', but the token users of {route.pattern} are "
+            "counted per address, because DRF authenticates them after the middleware.",
+            "Use django_ratelimit_guard.contrib.drf.throttle on these views, and give the entry "
+            "key='ip'.",
+        )
+
+
+def _counts_users(rule: Rule) -> bool:
+    return not rule.purpose and any("user" in each.key.identity.split(",") for each in rule.limits)
 
 
 def _decorators(coverage: Coverage) -> Messages:

@@ -84,16 +84,22 @@ def make_part(kind: str, text: str) -> Part:
     return kind, text, text
 
 
-def digest(kind: str, value: str) -> str:
+def digest(kind: str, value: str, key_number: int = 0) -> str:
     """One part of a counter's key. It is the same under every limit, so search can find it."""
-    hasher = _hasher(kind).copy()
+    hasher = _hasher(kind, key_number).copy()
     hasher.update(value.encode(errors="surrogatepass"))
     return ":" + hasher.hexdigest()
 
 
+def digests(kind: str, value: str) -> list[str]:
+    """The digest under SECRET_KEY, and then under each of SECRET_KEY_FALLBACKS."""
+    return [digest(kind, value, number) for number in range(1 + len(settings.SECRET_KEY_FALLBACKS))]
+
+
 @per_settings
-def _hasher(kind: str) -> hashlib.blake2b:
-    secret = hashlib.sha256(b"django_ratelimit_guard" + force_bytes(settings.SECRET_KEY)).digest()
+def _hasher(kind: str, key_number: int) -> hashlib.blake2b:
+    secret_key = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS][key_number]
+    secret = hashlib.sha256(b"django_ratelimit_guard" + force_bytes(secret_key)).digest()
     return hashlib.blake2b(key=secret, person=kind.encode(), digest_size=8)
 
 

@@ -8,6 +8,7 @@ from rest_framework.throttling import BaseThrottle
 from ..core.exceptions import UncountableBody
 from ..core.rates import Rate
 from ..serving.limits import Limit, RateSpec
+from ..serving.rules import Rule
 from .throttling import caller, first_url, throttle_rule, wait_for
 
 
@@ -17,6 +18,7 @@ def throttle(*limits: Limit | RateSpec, **options: Any) -> type[BaseThrottle]:
     rates = str([limit.rate for limit in rule.limits if isinstance(limit.rate, Rate)])
 
     class Throttle(BaseThrottle):
+        rule: Rule  # For ratelimit_routes.
         _wait = 0  # DRF makes an instance for each request.
 
         def allow_request(self, request: Any, view: Any) -> bool:
@@ -32,6 +34,7 @@ def throttle(*limits: Limit | RateSpec, **options: Any) -> type[BaseThrottle]:
         def wait(self) -> int:
             return self._wait
 
+    Throttle.rule = rule
     return Throttle
 
 

@@ -20,7 +20,7 @@ def throttle(*limits: Limit | RateSpec, **options: Any) -> BaseThrottle:
 
 class _Throttle(BaseThrottle):
     def __init__(self, rule: Rule) -> None:
-        self._rule = rule
+        self.rule = rule
         # All requests share this object. Ninja calls wait() straight after allow_request().
         self._last = threading.local()
 
@@ -31,7 +31,7 @@ class _Throttle(BaseThrottle):
     def allow_request(self, request: HttpRequest) -> bool:
         title = f"{request.method} {first_url(request) or request.path}"
         # For an async view, Ninja calls this on the event loop.
-        self._last.wait = outside_event_loop(wait_for, self._rule, request, title)
+        self._last.wait = outside_event_loop(wait_for, self.rule, request, title)
         return not self._last.wait
 
     def wait(self) -> int | None:

@@ -9,12 +9,15 @@ from dataclasses import replace
 
 from .choices import FIXED, TOKEN_BUCKET
 from .counters import HIT, Amendment, Check, Policy, State, Verdict
-from .rates import MAX_NUMBER
+from .months import month_around
+from .rates import MAX_NUMBER, MONTH
 
 EXACT_UP_TO = 100
 LOCKOUT_MEMORY = 86_400_000
 # A hit that lies further ahead than this was made by a wrong clock, and counts from now instead.
 MAX_SKEW = 120_000
+# Only forced charges can add so many entries. Further ones are merged into the last.
+MAX_ENTRIES = 1000
 MAX_TALLY = 2_000_000_000
 # A bucket's capacity times its period must stay exact in Lua's doubles.
 MAX_BUCKET = 2**52
@@ -24,7 +27,8 @@ def leaving_time(policy: Policy, now: int) -> int:
     """When a hit made now stops counting."""
     period = policy.period
     if policy.algorithm == FIXED:
-        return now - now % period + period
+        is_month = period == MONTH * 1000
+        return month_around(now, policy.anchor)[1] if is_month else now - now % period + period
     if policy.number <= EXACT_UP_TO:
         return now + period
     return now + period + -now % (period // EXACT_UP_TO)
@@ -44,7 +48,8 @@ def decide_all(
         verdict, state = _decide(state, check, now)
         verdicts.append(verdict)
         if verdict.wait:
-            refused.append((check, state))
+            if not check.policy.tentative:
+                refused.append((check, state))
             allowed = allowed and check.policy.shadow
         elif check.cost:
             charged.append((check, state))
@@ -106,7 +111,7 @@ def _decide(state: State, check: Check, now: int) -> tuple[Verdict, State]:
     used, hits = _advance(state, policy, now)
     wait = _wait(used, hits, locked_until, check, now)
     newly_blocked = False
-    if wait:
+    if wait and not policy.tentative:
         newly_blocked, refused = not refused, refused + 1
         if policy.lockouts and locked_until <= now:
             step = min(step + 1, len(policy.lockouts))
@@ -117,7 +122,7 @@ def _decide(state: State, check: Check, now: int) -> tuple[Verdict, State]:
         if blocked_until <= now:
             blocked_until = leaving_time(policy, now)
         refused_until = max(refused_until, blocked_until)
-    elif check.cost:
+    elif check.cost and not wait:
         used, hits = _add(used, hits, check, now)
     verdict = _verdict(wait, used, hits, policy, newly_blocked)
     capacity = policy.capacity if policy.algorithm == TOKEN_BUCKET else 0
@@ -188,8 +193,9 @@ def _add(used: int, hits: bytes, check: Check, now: int) -> tuple[int, bytes]:
     leaves = leaving_time(policy, now)
     if hits:
         last, count = HIT.unpack_from(hits, -HIT.size)
-        if last >= leaves:  # It is greater if the clock has stepped back.
-            return used + cost, hits[: -HIT.size] + HIT.pack(last, count + cost)
+        # The last entry leaves later than this hit if the clock has stepped back.
+        if last >= leaves or len(hits) >= MAX_ENTRIES * HIT.size:
+            return used + cost, hits[: -HIT.size] + HIT.pack(max(last, leaves), count + cost)
     return used + cost, hits + HIT.pack(leaves, cost)
 
 

@@ -1,6 +1,7 @@
 """The vocabulary between limits and stores. Times are whole milliseconds since the epoch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from struct import Struct
 from typing import NamedTuple
 
@@ -18,16 +19,28 @@ class Policy:
     capacity: int
     period: int
     shadow: bool
-    cost: int = 1  # A listing calls a client blocked if a hit of this cost would be refused.
+    # A listing calls a client blocked if a hit of this cost would be refused. For slots it is 0.
+    cost: int = 1
     name: str = ""  # What clients see.
     key_prefix: str = ""
+    window: int | None = None  # The period in seconds, as clients are told it.
+    anchor: int = 1  # The day on which a month starts.
     lockouts: tuple[int, ...] = ()
     clear_on_success: bool = False
     quiet: bool = False  # Clients are told of it only when it refuses.
     is_guard: bool = False  # It counts guesses at a secret, or mails.
     challenge: bool = False  # Its refusal asks for a solved challenge, and blocks nobody.
     refundable: bool = True
+    estimated: bool = False  # A function gives the cost, and settle() may correct it.
+    is_slot: bool = False  # Its hits are concurrency slots.
     forced: bool = False  # The cost is charged whatever the limit says.
+    tentative: bool = False  # The caller will wait and try again, so a refusal stores nothing.
+
+
+@lru_cache(maxsize=1024)
+def variant(policy: Policy, *, forced: bool = False, tentative: bool = False) -> Policy:
+    """Stores cache what they derive from a policy by its identity, so we reuse the copies."""
+    return replace(policy, forced=forced, tentative=tentative)
 
 
 class Check(NamedTuple):

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from asgiref.sync import sync_to_async
 
 from .counters import Policy
+from .rates import parse_cost
 
 
 class Refundable(Protocol):
     def refund(self) -> None: ...
+    def settle(self, cost: int, only_estimates: bool) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Decision:
         _charges: InitVar[Sequence[Refundable]] = ()
     _policies: ClassVar[tuple[Policy, ...]] = ()  # The limits that the headers may list.
     _violated: ClassVar[tuple[Policy, ...]] = ()  # The limits that refused.
+    _covers_rules: ClassVar[bool] = False  # It stands for all the rules that a request has met.
 
     def __post_init__(self, *private: object) -> None:
         vars(self).update(zip(("_reset_at", "_charges"), private, strict=True))
@@ -47,7 +50,7 @@ class Decision:
         return {**self.as_dict(), "_reset_at": self._reset_at}
 
     def __copy__(self) -> "Decision":
-        return self.covering(self._charges)
+        return assemble({**vars(self)})
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -61,9 +64,18 @@ class Decision:
         if self._charges:
             await sync_to_async(self.refund)()
 
+    def settle(self, cost: int) -> None:
+        """Replace the charge by the true cost, even past the limit. Only the first call acts."""
+        cost = parse_cost(cost)
+        for charge in self._charges if self.allowed else ():
+            charge.settle(cost, self._covers_rules)
+
+    async def asettle(self, cost: int) -> None:
+        await sync_to_async(self.settle)(cost)
+
     def covering(self, charges: Sequence[Refundable]) -> "Decision":
-        """A copy whose refund() gives back these charges."""
-        return assemble({**vars(self), "_charges": charges})
+        """A copy that refunds and settles the charges of a request's rules."""
+        return assemble({**vars(self), "_charges": charges, "_covers_rules": True})
 
     @property
     def _is_challenge(self) -> bool:

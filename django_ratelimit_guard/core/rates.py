@@ -12,6 +12,8 @@ RateLike = str | tuple[int, int | timedelta]
 # Both are stored in four bytes.
 MAX_NUMBER = 4_000_000_000
 MAX_SECONDS = 3660 * 86_400
+# The period that stands for a calendar month. It is longer than any, and nobody writes it.
+MONTH = 31 * 86_400 + 1
 
 _UNITS = {
     spelling: seconds
@@ -25,12 +27,20 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _RATE = re.compile(r"([0-9]{1,20})\s*(?:/|per)\s*(.+)")
+_MONTHS = re.compile(r"([0-9]{0,20})\s*(?:mo|mos|mon|month|months)")
 _DURATION = re.compile(r"([0-9]{0,20})\s*([a-z]*)")
 
 
 class Rate(NamedTuple):
     number: int
     seconds: int
+
+    @property
+    def is_month(self) -> bool:
+        return self.seconds == MONTH
+
+    def __str__(self) -> str:
+        return f"{self.number}/month" if self.is_month else f"{self.number}/{self.seconds}s"
 
 
 def is_whole(value: object, least: int = 0, most: float = float("inf")) -> bool:
@@ -44,11 +54,18 @@ def parse_rate(rate: object) -> Rate:
     elif isinstance(rate, tuple) and len(rate) == 2:
         number, period = rate
     seconds = _seconds(period)
+    if isinstance(period, str) and (months := _MONTHS.fullmatch(period.strip().lower())):
+        if int(months[1] or 1) != 1:
+            raise ImproperlyConfigured(
+                f"{rate!r} is not a rate, as a calendar quota spans exactly one month. Write it "
+                "per month, as in '1000/month', or in days, as in '5/60d'."
+            )
+        seconds = MONTH
     if number is None or seconds is None or not is_whole(number, 0, MAX_NUMBER):
         raise ImproperlyConfigured(
             f"{rate!r} is not a rate. Write a whole number (up to {MAX_NUMBER:,}) per period "
-            "(one second to ten years, in seconds, minutes, hours, days or weeks), "
-            "such as '5/m', '5/15m', '3 per hour' or (5, 900)."
+            "(one second to ten years, in seconds, minutes, hours, days or weeks) or per month, "
+            "such as '5/m', '5/15m', '3 per hour', '1000/month' or (5, 900)."
         )
     return Rate(number, seconds)
 
@@ -61,6 +78,24 @@ def parse_duration(duration: object) -> int:
             "(one second to ten years), such as '90s', '15m' or 900."
         )
     return seconds
+
+
+def parse_cost(cost: object) -> int:
+    if not isinstance(cost, int) or cost < 0:
+        raise ValueError(
+            f"The cost {cost!r} must be a whole number, 0 or more. To give something back, call "
+            "refund() or settle() on the hit's Decision."
+        )
+    return cost
+
+
+def parse_wait(wait: object) -> float:
+    """How long a caller will wait, in milliseconds."""
+    if isinstance(wait, str | timedelta):
+        wait = wait.total_seconds() if isinstance(wait, timedelta) else parse_duration(wait)
+    if isinstance(wait, bool) or not isinstance(wait, int | float) or not wait >= 0:
+        raise ValueError(f"wait={wait!r} must be the most seconds to wait, such as 5 or 0.5.")
+    return wait * 1000
 
 
 def parse_lockout(lockout: object) -> tuple[int, ...]:

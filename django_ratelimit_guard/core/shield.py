@@ -6,8 +6,8 @@ from operator import attrgetter
 from threading import Lock
 from typing import Generic, TypeVar
 
-from .algorithms import never_fits
-from .counters import Amendment, Check, Verdict
+from .algorithms import never_fits, peek
+from .counters import Amendment, Check, Policy, State, Verdict
 
 REFUSALS_TO_RAISE = 20
 SECOND = 1000
@@ -21,7 +21,7 @@ _terms = attrgetter("number", "capacity", "shadow", "lockouts")
 
 
 @dataclass(slots=True)
-class _Refusal(Generic[Source]):
+class Refusal(Generic[Source]):
     """A store's latest refusal on one counter."""
 
     check: Check
@@ -35,11 +35,26 @@ class _Refusal(Generic[Source]):
     recent: int  # Refusals since then.
     shielded: bool
     repeats: int = 0  # Answers from memory.
+    state: State | None = None  # The counter, which is read only if the flood changes its cost.
+
+    def is_shielding(self, now: int) -> bool:
+        return self.shielded and now - self.at < SECOND
+
+    def verdict_on(self, check: Check, now: int) -> Verdict | None:
+        """The refusal that the store would give this check, if we can be sure of one."""
+        if not (self.at <= now < self.until and _same_terms(self.check.policy, check.policy)):
+            return None
+        if check.cost != self.check.cost:
+            verdict = self.state and peek(self.state, check, now)
+            return verdict if verdict and verdict.wait else None
+        # A request that can never fit is told one period each time.
+        wait = max(self.until - now, check.policy.period if never_fits(check) else 0)
+        return Verdict(wait, self.used, self.until, False)
 
 
 class Shield(Generic[Source]):
     def __init__(self) -> None:
-        self.refusals: dict[str, _Refusal[Source]] = {}
+        self.refusals: dict[str, Refusal[Source]] = {}
         # Answers from memory that their store hasn't been told of.
         self.owed: dict[str, tuple[Source, Check, int]] = {}
         self.raised_until = 0  # After this, nobody is answered from memory.
@@ -49,13 +64,15 @@ class Shield(Generic[Source]):
         self, outcomes: Sequence[tuple[Check, Verdict]], sender: object, source: Source, now: int
     ) -> None:
         batch = [check.key for check, _ in outcomes]
+        all_refuse = all(verdict.wait for _, verdict in outcomes)
         for check, (wait, used, _, _) in outcomes:
-            if wait and not check.policy.challenge:
+            # Another process may free a slot at any moment, and a challenge is no block.
+            if wait and not (check.policy.is_slot or check.policy.challenge):
                 since, recent = self._count(check, now)
-                shielded = recent >= REFUSALS_TO_RAISE and not check.policy.shadow
+                shielded = recent >= REFUSALS_TO_RAISE and (all_refuse or not check.policy.shadow)
                 if shielded:
                     self.raised_until = now + SECOND
-                self.refusals[check.key] = _Refusal(
+                self.refusals[check.key] = Refusal(
                     check, batch, sender, source, used, now, now + wait, since, recent, shielded
                 )
 
@@ -71,31 +88,40 @@ class Shield(Generic[Source]):
             self.refusals.clear()  # A client that is flooding will be remembered again at once.
         return since, recent
 
+    def needing_state(self, checks: Sequence[Check], now: int) -> list[Refusal[Source]]:
+        """The refusals that could answer these checks, if only their counters were read."""
+        return [
+            known
+            for check in checks
+            if (known := self.refusals.get(check.key))
+            and known.state is None
+            and known.is_shielding(now)
+            and check.cost not in (0, known.check.cost)
+        ]
+
     def answer(
         self, checks: Sequence[Check], sender: Callable[[], object], now: int
     ) -> tuple[Source, list[tuple[Check, Verdict]]] | None:
-        """The refusals for this batch and their source, or None if a store must decide."""
-        standing, source = [], None
+        """The verdicts on this batch and their source, or None if a store must decide."""
+        verdicts, standing = dict.fromkeys(checks, _UNKNOWN), []
         for check in checks:
             known = self.refusals.get(check.key)
-            if known and known.at <= now < known.until and _alike(known.check, check):
+            if known and (verdict := known.verdict_on(check, now)):
+                verdicts[check] = verdict
                 standing.append((check, known))
-                # We answer only the same client, as another may have a longer wait elsewhere.
-                if (known.shielded and now - known.at < SECOND) and (
-                    known.batch == [each.key for each in checks]
-                    or (known.sender is not None and known.sender == sender())
-                ):
-                    source = known.source
-        if source is None:
-            return None
-        answers = dict.fromkeys(checks, _UNKNOWN)
         for check, known in standing:
-            known.repeats += 1
-            self._owe(known.source, check, 1)
-            # A request that can never fit is told one period each time.
-            wait = max(known.until - now, check.policy.period if never_fits(check) else 0)
-            answers[check] = Verdict(wait, known.used, known.until, False)
-        return source, list(answers.items())
+            # Past a shadow limit the request goes on, and must be charged on its other counters.
+            decides = not check.policy.shadow or len(standing) == len(checks)
+            # We answer only the same client, as another may have a longer wait elsewhere.
+            if (decides and known.is_shielding(now)) and (
+                known.batch == [each.key for each in checks]
+                or (known.sender is not None and known.sender == sender())
+            ):
+                for refused, refusal in standing:
+                    refusal.repeats += 1
+                    self._owe(refusal.source, refused, 1)
+                return known.source, list(verdicts.items())
+        return None
 
     def _owe(self, source: Source, check: Check, refusals: int) -> None:
         with self._lock:
@@ -115,8 +141,6 @@ class Shield(Generic[Source]):
             self.refusals.pop(key, None)
 
 
-def _alike(one: Check, other: Check) -> bool:
-    """Whether two checks of one counter would get the same answer from the store."""
-    return one.cost == other.cost and (
-        one.policy is other.policy or _terms(one.policy) == _terms(other.policy)
-    )
+def _same_terms(one: Policy, other: Policy) -> bool:
+    """Views that share a counter have a policy each, and may allow different numbers."""
+    return one is other or _terms(one) == _terms(other)

@@ -1,41 +1,88 @@
-"""What a store's verdicts come to: a Decision, and the Charge that can give its hits back."""
+"""What a store's verdicts come to: a Decision, and the Charge that can change its hits later."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from threading import Lock
+from typing import Protocol
 from weakref import ref
 
 from ..core.counters import Amendment, Check, Policy, Verdict
 from ..core.decisions import Decision, assemble
+from ..core.rates import MAX_NUMBER
 from ..stores.base import Store
 from .outages import Caller
 
 Outcomes = Sequence[tuple[Check, Verdict]]
-GiveBack = Callable[[Store, list[Amendment], list[str], Caller | None], None]
+
+# Two threads may refund or settle one charge at once. No store is called while this is held.
+_taking = Lock()
+
+
+class Ledger(Protocol):
+    """Where a charge sends its changes."""
+
+    def give_back(
+        self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
+    ) -> None: ...
+    def charge_more(self, charge: "Charge", checks: list[Check], caller: Caller | None) -> None: ...
 
 
 class Charge:
     """The hits of one allowed call, until each is given back."""
 
-    __slots__ = ("_caller", "_give_back", "_store", "held")
+    __slots__ = ("_caller", "_is_settled", "_ledger", "excess", "held", "store")
 
-    def __init__(
-        self, give_back: GiveBack, store: Store, held: Outcomes, caller: Caller | None
-    ) -> None:
-        self._give_back, self._store, self.held = give_back, store, held
+    def __init__(self, ledger: Ledger, store: Store, held: Outcomes, caller: Caller | None) -> None:
+        self._ledger, self.store, self.held, self._is_settled = ledger, store, held, False
+        self.excess: Charge | None = None  # What settling has charged on top, at a later time.
         # The caller holds this charge, so a strong reference would leave a cycle to collect.
         self._caller = caller and ref(caller)
 
     def refund(self) -> None:
-        self._release(self.held, ())
+        self._release(self._take(lambda check: check.policy.refundable))
+        if self.excess:
+            self.excess.refund()
 
-    def refund_success(self, checks: Iterable[Check]) -> None:
+    def refund_success(self, checks: Sequence[Check]) -> None:
         """Refund the hits on these counters, or empty those that have clear_on_success."""
         clears = {check.key: check.policy.clear_on_success for check in checks}
-        outcomes = [outcome for outcome in self.held if outcome[0].key in clears]
+        outcomes = self._take(lambda check: check.key in clears and check.policy.refundable)
         self._release(outcomes, [key for key in clears if clears[key]])
+        if self.excess:
+            self.excess.refund_success(checks)
 
-    def _release(self, outcomes: Outcomes, clears: Collection[str]) -> None:
-        outcomes = [outcome for outcome in outcomes if outcome[0].policy.refundable]
-        self.held = [outcome for outcome in self.held if outcome not in outcomes]
+    def free_slots(self) -> None:
+        self._release(self._take(lambda check: check.policy.is_slot))
+
+    def settle(self, cost: int, only_estimates: bool) -> None:
+        cost, kept, less, more = min(cost, MAX_NUMBER), [], [], []
+        with _taking:
+            if self._is_settled:
+                return
+            for check, verdict in self.held:
+                policy = check.policy
+                if (
+                    policy.refundable
+                    and not verdict.wait
+                    and (policy.estimated or not only_estimates)
+                ):
+                    if cost < check.cost:
+                        less.append((check._replace(cost=check.cost - cost), verdict))
+                        check = check._replace(cost=cost)
+                    elif cost > check.cost:
+                        more.append(check._replace(cost=cost - check.cost))
+                kept.append((check, verdict))
+            self.held, self._is_settled = kept, True
+        self._release(less)
+        if more:
+            self._ledger.charge_more(self, more, self._living_caller())
+
+    def _take(self, is_wanted: Callable[[Check], bool]) -> Outcomes:
+        with _taking:
+            taken = [outcome for outcome in self.held if is_wanted(outcome[0])]
+            self.held = [outcome for outcome in self.held if not is_wanted(outcome[0])]
+        return taken
+
+    def _release(self, outcomes: Outcomes, clears: Collection[str] = ()) -> None:
         clear = [check.key for check, _ in outcomes if check.key in clears]
         refunds = [
             Amendment(check, verdict.ends)
@@ -43,7 +90,10 @@ class Charge:
             if check.cost and not verdict.wait and check.key not in clears
         ]
         if refunds or clear:
-            self._give_back(self._store, refunds, clear, self._caller() if self._caller else None)
+            self._ledger.give_back(self.store, refunds, clear, self._living_caller())
+
+    def _living_caller(self) -> Caller | None:
+        return self._caller() if self._caller else None
 
 
 def to_decision(outcomes: Outcomes, now: int, degraded: bool, *charges: Charge) -> Decision:
@@ -62,14 +112,14 @@ def to_decision(outcomes: Outcomes, now: int, degraded: bool, *charges: Charge) 
     if strictest is None:
         return Decision(True, degraded=degraded, _charges=charges)
     (_, wait, excess, ends), (_, _, cost, policy) = strictest
-    resets = now + wait if wait else ends if ends > now else now
+    resets = now + wait if wait else ends if ends > now and not policy.is_slot else now
     is_locked_out = wait and (policy.lockouts or excess + cost <= 0)
     return assemble(
         {
             "allowed": not wait,
             "name": policy.name,
             "limit": policy.capacity,
-            "window": policy.period // 1000,
+            "window": policy.window,
             "remaining": 0 if excess >= 0 or is_locked_out else -excess,
             "retry_after": -(-wait // 1000),
             "reset_after": -((now - resets) // 1000),

@@ -1,6 +1,7 @@
 """The one way to a store: through the flood shield and the outage policy, to a Decision."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from random import random
 
@@ -14,21 +15,25 @@ from ..core.bridge import blocking, run
 from ..core.counters import Amendment, Check, Verdict
 from ..core.decisions import Decision
 from ..core.exceptions import StoreError
-from ..core.shield import Shield
+from ..core.shield import Refusal, Shield
 from ..stores.base import Store
 from ..stores.batches import delete_in_batches
 from ..stores.local import LocalStore
 from ..stores.opening import open_store
-from ..transactions import after_transaction, counter_alias, in_transaction
+from ..transactions import counter_alias, in_transaction
 from .audit import expired_entries
-from .charges import Charge, Outcomes, to_decision
+from .charges import Charge, Ledger, Outcomes, to_decision
 from .clock import clock
 from .deferred import DeferredHit
 from .flushing import FlushTimer
+from .ledger import DirectLedger, PostponingLedger
 from .outages import Caller, Failover
 from .reports import Reporter
+from .waiting import wait_for_room
 
 _SAMPLE_BATCH = 200
+# Nobody knows when a slot will be freed, so a refusal only suggests this many milliseconds.
+_SLOT_HINT = 1000
 
 
 class Engine:
@@ -42,6 +47,8 @@ class Engine:
         self.shield: Shield[Store] = Shield()
         self._failover = Failover(config, self.store, self.fallback)
         self.health = self._failover.health
+        self._ledger = DirectLedger(self._failover, self.shield, self.fallback)
+        self._postponing_ledger = PostponingLedger(self._ledger, self.alias or "")
         self._deferred = DeferredHit(self.store, self.alias or "", self._charge_late)
         self._follows_up_all = config.audit == "all" or config.prune_sample > 0
 
@@ -52,12 +59,14 @@ class Engine:
         caller: Caller | None,
         on_error: str | None = None,
         outlives_rollback: bool = False,
+        patience: float = 0,
     ) -> Decision:
         """Charge a batch, all or nothing.
 
-        A rule's charge `outlives_rollback`: it is kept out of the request's transaction.
+        A rule's charge `outlives_rollback`: it is kept out of the request's transaction. A single
+        check may have `patience`, the milliseconds for which it will wait for room.
         """
-        return run(self.ahit(checks, request, caller, on_error, outlives_rollback, False))
+        return run(self.ahit(checks, request, caller, on_error, outlives_rollback, patience, False))
 
     async def ahit(
         self,
@@ -66,22 +75,29 @@ class Engine:
         caller: Caller | None,
         on_error: str | None = None,
         outlives_rollback: bool = False,
+        patience: float = 0,
         is_async: bool = True,
     ) -> Decision:
-        now = clock()
-        if now < self.shield.raised_until or self.shield.owed:
-            decision = await self._from_memory(checks, request, caller, now, is_async)
-            if decision is not None:
-                return decision
-
-        deferred, give_back = None, self._give_back
-        if self.alias and outlives_rollback:
-            give_back = self._give_back_late
-            if not is_async and in_transaction(self.alias):
-                deferred = self._deferred
-        store, verdicts = await self._failover.ask(
-            "hit", checks, now, caller, on_error, is_async, deferred
+        ledger: Ledger = self._ledger
+        store: Store | None
+        room = patience and await wait_for_room(
+            self._failover, checks[0], patience, caller, is_async
         )
+        if room:
+            store, verdicts, now = room
+        else:
+            now, deferred = clock(), None
+            if now < self.shield.raised_until or self.shield.owed:
+                decision = await self._from_memory(checks, request, caller, now, is_async)
+                if decision is not None:
+                    return decision
+            if self.alias and outlives_rollback:
+                ledger = self._postponing_ledger
+                if not is_async and in_transaction(self.alias):
+                    deferred = self._deferred
+            store, verdicts = await self._failover.ask(
+                "hit", checks, now, caller, on_error, is_async, deferred
+            )
         if store is None:
             decision = self._failover.without_store(checks, on_error)
             undecided = [(check, Verdict(0, 0, 0, False)) for check in checks]
@@ -89,9 +105,10 @@ class Engine:
             return decision
 
         outcomes = list(zip(checks, verdicts, strict=True))
-        charge = Charge(give_back, store, outcomes, caller)
+        if longest_wait := max(verdicts).wait:
+            outcomes = [_with_slot_hint(*outcome) for outcome in outcomes]
+        charge = Charge(ledger, store, outcomes, caller)
         decision = to_decision(outcomes, now, store is self.fallback, charge)
-        longest_wait = max(verdicts).wait
         if longest_wait or self._follows_up_all or now >= self.reporter.audit.due:
             await self._follow_up(request, decision, outcomes, store, now, is_async)
         return decision
@@ -106,12 +123,12 @@ class Engine:
         store, verdicts = await self._failover.ask("peek", checks, now, caller, None, is_async)
         if store is None:
             return self._failover.without_store(checks, None)
-        return to_decision(list(zip(checks, verdicts, strict=True)), now, store is self.fallback)
+        return to_decision([*map(_with_slot_hint, checks, verdicts)], now, store is self.fallback)
 
     def reset(self, keys: list[str], caller: Caller | None) -> None:
         """Empty counters for a request. If the store is failing, that is only logged."""
         for store in self.stores():
-            self._give_back(store, [], keys, caller)
+            self._ledger.give_back(store, [], keys, caller)
         self.shield.collect(keys)
 
     def clear(self, keys: Sequence[str], only: Store | None = None) -> None:
@@ -153,6 +170,8 @@ class Engine:
     ) -> Decision | None:
         """The flood shield's refusal. If it has none, bring the store's tally up to date."""
         shield = self.shield
+        if unread := shield.needing_state(checks, now):
+            await blocking(is_async, self._read_for_shield, unread)
         if remembered := shield.answer(checks, partial(_sender, request), now):
             source, outcomes = remembered
             decision = to_decision(outcomes, now, source is self.fallback)
@@ -172,7 +191,7 @@ class Engine:
         now: int,
         is_async: bool,
     ) -> None:
-        if not decision.allowed:
+        if any(verdict.wait for _, verdict in outcomes):
             self.shield.remember(outcomes, _sender(request), store, now)
         await self.reporter.report(request, decision, outcomes, now, is_async)
         if store is self.store and random() < self.config.prune_sample:
@@ -183,17 +202,11 @@ class Engine:
         now = max(now, clock() - MAX_SKEW // 2)
         run(self._failover.ask("hit", checks, now, None, None, False))
 
-    def _give_back(
-        self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
-    ) -> None:
-        self._failover.amend(store, refunds, clear, caller)
-        self.shield.lower([*clear, *(refund.check.key for refund in refunds)])
-
-    def _give_back_late(
-        self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
-    ) -> None:
-        """Wait for the request's transaction to end, or it would keep the row locked."""
-        after_transaction(self.alias or "", partial(self._give_back, store, refunds, clear, caller))
+    def _read_for_shield(self, refusals: list[Refusal[Store]]) -> None:
+        for refusal in refusals:
+            if refusal.source is self.fallback or not self.health.failures:
+                with suppress(StoreError):  # The hit that follows will meet and report it.
+                    [refusal.state] = refusal.source.read([refusal.check.key])
 
     def _tally(self, owed: list[tuple[Store, Amendment]], caller: Caller | None) -> None:
         for store in {store for store, _ in owed}:
@@ -210,6 +223,11 @@ class Engine:
                 next(delete_in_batches(old, _SAMPLE_BATCH), None)
         except (StoreError, DatabaseError) as error:
             logger.warning("Pruning failed. %s", error, extra={"event": "prune_failed"})
+
+
+def _with_slot_hint(check: Check, verdict: Verdict) -> tuple[Check, Verdict]:
+    is_full = verdict.wait and check.policy.is_slot
+    return check, verdict._replace(wait=_SLOT_HINT) if is_full else verdict
 
 
 def _sender(request: HttpRequest | None) -> str | None:

@@ -1,10 +1,8 @@
-"""Limit: a rate and a key."""
+"""Limit: a rate and a key, and the Check that they make of a request."""
 
-import hashlib
-from base64 import b32hexencode
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 from asgiref.sync import sync_to_async
@@ -12,42 +10,45 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
 from ..clients.address import client_ip, is_exempt
+from ..clients.asgi import as_request
 from ..clients.keys import Key, KeyLike, Part
 from ..conf import get_config, on_reset
 from ..core.algorithms import MAX_BUCKET
 from ..core.callables import require_sync
-from ..core.choices import ALGORITHMS, TOKEN_BUCKET, choose
-from ..core.counters import Check, Policy
+from ..core.choices import ALGORITHMS, FIXED, TOKEN_BUCKET, choose
+from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..core.exceptions import UncountableBody
-from ..core.labels import MAX_LABEL, printable
-from ..core.rates import MAX_NUMBER, Duration, Rate, RateLike, is_whole, parse_lockout, parse_rate
+from ..core.months import month_around
+from ..core.rates import (
+    MAX_NUMBER,
+    Duration,
+    Rate,
+    RateLike,
+    is_whole,
+    parse_cost,
+    parse_lockout,
+    parse_rate,
+    parse_wait,
+)
+from ..engine.clock import clock
 from ..engine.engine import get_engine
+from .policies import NO_SCOPE, Month, Scope, public_name, resolve
 from .state import last_state
 
+__all__ = ["NO_SCOPE", "GuardLimit", "Limit", "RateSpec", "Scope", "Who", "public_name"]
+
 RateSpec = RateLike | Callable[[Any], RateLike | None]
-# A request, or the key's value.
-Who = HttpRequest | str | int | tuple[str | int, ...]
+# A request, an ASGI scope, or the key's value.
+Who = HttpRequest | dict[str, Any] | str | int | tuple[str | int, ...]
 
 MAX_NAME = 100
 
 
-class Scope(NamedTuple):
-    """Where an unnamed limit is used, which is what keeps its counters apart."""
-
-    identity: str
-    title: str
-
-
-NO_SCOPE = Scope("", "")
-
-
-# Named limits with a function in their key, which a system check compares with each other.
-limits_with_key_functions: "WeakSet[Limit]" = WeakSet()
-
-
 class Limit:
-    traits: dict[str, bool] = {}  # Further fields of the Policy, which only our own guards set.
+    traits: dict[str, bool] = {}  # Further fields of the Policy, which only our subclasses set.
+    # The named limits with a function in their key, which a system check compares.
+    with_key_functions: "WeakSet[Limit]" = WeakSet()
 
     def __init__(
         self,
@@ -62,16 +63,11 @@ class Limit:
         shadow: bool = False,
         clear_on_success: bool = False,
         mask: bool | None = None,
+        anchor: int | Callable[[Any], int] | None = None,
     ) -> None:
-        if name is not None and not (
-            isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= MAX_NAME
-        ):
-            raise ImproperlyConfigured(f"The name {name!r} must be 1 to {MAX_NAME} characters.")
-        if burst is not None and not is_whole(burst, 1, MAX_NUMBER):
-            raise ImproperlyConfigured(f"burst={burst!r} must be a whole number, 1 or more.")
-        if not callable(cost) and not is_whole(cost):
-            raise ImproperlyConfigured(f"cost={cost!r} must be a whole number, 0 or more.")
-        for what, value in (("A rate", rate), ("A cost", cost)):
+        _validate_options(name, burst, cost, anchor)
+        functions = {"A rate": rate, "A cost": cost, "An anchor": anchor}
+        for what, value in functions.items():
             if callable(value):
                 require_sync(what, value)
 
@@ -81,69 +77,63 @@ class Limit:
         self.algorithm = (
             None if algorithm is None else choose("an algorithm", algorithm, ALGORITHMS)
         )
-        self.burst, self.cost, self.lockouts = burst, cost, parse_lockout(lockout)
+        self.burst, self.cost, self.anchor = burst, cost, anchor
+        self.lockouts = parse_lockout(lockout)
         self.shadow, self.clear_on_success = bool(shadow), bool(clear_on_success)
-        self.may_block = self.key.may_block or callable(rate) or callable(cost)
-        self._is_by_address = self.key.identity == "ip" and not self.may_block
-        if self.algorithm:
-            self.validate(self.algorithm, self.rate)
+        self.may_block = self.key.may_block or any(map(callable, functions.values()))
+
+        is_month = isinstance(self.rate, Rate) and self.rate.is_month
+        if anchor is not None and not (is_month or callable(rate)):
+            raise ImproperlyConfigured(
+                f"anchor= is the day on which a month starts, but {self!r} is not per month. "
+                "Write a rate such as '1000/month'; '/m' and '/M' are per minute."
+            )
+        if self.algorithm or is_month:  # Otherwise the settings choose, and may not be loaded yet.
+            self.algorithm_for(self.rate)
+        self._is_by_address = self.key.identity == "ip" and not (self.may_block or is_month)
         if self.name and self.key.functions:
-            limits_with_key_functions.add(self)
+            self.with_key_functions.add(self)
 
     def __repr__(self) -> str:
-        rate = self.rate if callable(self.rate) else "{}/{}s".format(*self.rate)
+        rate = self.rate if callable(self.rate) else str(self.rate)
         return f"Limit({rate!r}, key={self.key.identity!r}, name={self.name!r})"
 
-    def hit(self, who: Who, cost: int | None = None) -> Decision:
-        """Charge, whether or not this request has been charged before."""
-        if (check := self._check_of(who, cost)) is None:
-            return UNLIMITED
-        return get_engine().hit([check], _request(who), last_state(who))
+    def hit(self, who: Who, cost: int | None = None, *, wait: float | Duration = 0) -> Decision:
+        """Charge, whether or not this request has been charged before.
 
-    async def ahit(self, who: Who, cost: int | None = None) -> Decision:
-        if (check := await self._acheck_of(who, cost)) is None:
+        If that would pass within `wait` seconds, sleep until it does.
+        """
+        request, patience = as_request(who), parse_wait(wait)
+        if (check := self._check_of(request or who, cost)) is None:
             return UNLIMITED
-        return await get_engine().ahit([check], _request(who), last_state(who))
+        return get_engine().hit([check], request, last_state(who), patience=patience)
 
-    def peek(self, who: Who) -> Decision:
+    async def ahit(
+        self, who: Who, cost: int | None = None, *, wait: float | Duration = 0
+    ) -> Decision:
+        request, patience = as_request(who), parse_wait(wait)
+        if (check := await self._acheck_of(request or who, cost)) is None:
+            return UNLIMITED
+        return await get_engine().ahit([check], request, last_state(who), patience=patience)
+
+    def peek(self, who: Who, *, cost: int | None = None) -> Decision:
         """Whether one hit would pass. Nothing is written."""
-        if (check := self._check_of(who, self._cost_to_peek(who))) is None:
+        if (check := self._check_of(*self._to_peek(who, cost))) is None:
             return UNLIMITED
         return get_engine().peek([check], last_state(who))
 
-    async def apeek(self, who: Who) -> Decision:
-        if (check := await self._acheck_of(who, self._cost_to_peek(who))) is None:
+    async def apeek(self, who: Who, *, cost: int | None = None) -> Decision:
+        if (check := await self._acheck_of(*self._to_peek(who, cost))) is None:
             return UNLIMITED
         return await get_engine().apeek([check], last_state(who))
 
     def reset(self, who: Who) -> None:
         """Empty the counter, and end its lockout."""
-        if check := self._check_of(who, 0):
+        if check := self._check_of(as_request(who) or who, 0):
             get_engine().reset([check.key], last_state(who))
 
     async def areset(self, who: Who) -> None:
         await sync_to_async(self.reset)(who)
-
-    def _cost_to_peek(self, who: Who) -> int | None:
-        return 1 if callable(self.cost) and not hasattr(who, "META") else None
-
-    async def _acheck_of(self, who: Who, cost: int | None) -> Check | None:
-        if self.may_block and hasattr(who, "META"):
-            return await sync_to_async(self._check_of)(who, cost)
-        return self._check_of(who, cost)
-
-    def _check_of(self, who: Any, cost: int | None) -> Check | None:
-        if self.name is None:
-            raise ImproperlyConfigured(f"{self!r} needs a name= to be used outside a view.")
-        if hasattr(who, "META"):
-            return None if is_exempt(who) else self.check(who, NO_SCOPE, 0, cost)
-        if callable(self.rate) or (cost is None and callable(self.cost)):
-            raise TypeError(f"{self!r} picks its rate or cost per request, so it needs a request.")
-        values = who if isinstance(who, tuple) else (who,)
-        # str(user) is the username, and would not reach the counter that the user's requests do.
-        if any(hasattr(value, "pk") for value in values):
-            raise TypeError(f"{who!r} is no key value. Give a request, or a value such as user.pk.")
-        return None if is_exempt(None) else self.check_values(values, None, cost)
 
     def check(
         self, request: HttpRequest, scope: Scope, position: int, cost: int | None = None
@@ -162,35 +152,27 @@ class Limit:
             if self.shadow:  # A shadow limit refuses nothing, not even such a body.
                 return None
             raise
-        if client is None:
-            return None
-        return self._claim(_policy(self, rate, scope, position), client, request, cost)
+        return client and self._claim(rate, scope, position, client, request, cost)
 
     def check_values(
         self, values: Sequence[object], request: HttpRequest | None, cost: int | None = None
     ) -> Check:
         """The claim of a named limit on these values. An empty one is the request's address."""
-        policy = _policy(self, self.rate, NO_SCOPE, 0)
-        return self._claim(policy, self.key.parse(values, request), request, cost)
+        return self._claim(self.rate, NO_SCOPE, 0, self.key.parse(values, request), request, cost)
 
     def check_part(self, part: Part, request: HttpRequest, scope: Scope) -> Check:
         """The claim on a value that the caller has read from the request."""
-        policy = _policy(self, self.rate, scope, 0)
-        return self._claim(policy, self.key.seal([part], request), request, None)
+        return self._claim(self.rate, scope, 0, self.key.seal([part], request), request, None)
 
-    def _claim(
-        self, policy: Policy, client: tuple[str, str], request: HttpRequest | None, cost: Any
-    ) -> Check:
-        if cost is None:
-            cost = self.cost(request) if callable(self.cost) else self.cost
-        if cost != 1 or not isinstance(cost, int):
-            if not isinstance(cost, int) or cost < 0:
-                raise ValueError(f"The cost {cost!r} must be a whole number, 0 or more.")
-            cost = min(cost, policy.capacity + 1)  # A store holds a cost in four bytes.
-        return Check(policy.key_prefix + client[0], client[1], cost, policy)
-
-    def validate(self, algorithm: str, rate: object) -> None:
-        """Check the options that depend on the algorithm, which the settings may choose."""
+    def algorithm_for(self, rate: object) -> str:
+        """The algorithm that counts this rate. Raises if the options don't suit it."""
+        is_month = isinstance(rate, Rate) and rate.is_month
+        algorithm = self.algorithm or (FIXED if is_month else get_config().algorithm)
+        if is_month and (algorithm != FIXED or self.burst):
+            raise ImproperlyConfigured(
+                f"A month is always a fixed window, so {self!r} takes no other algorithm= and no "
+                "burst=. Leave them out, or write a rate such as '1000/30d'."
+            )
         if algorithm != TOKEN_BUCKET:
             if self.burst:
                 raise ImproperlyConfigured(
@@ -202,6 +184,60 @@ class Limit:
                 f"{self!r} is too large for a token bucket: its capacity times its period in "
                 f"seconds may be {MAX_BUCKET // 1000:,} at most. Use a shorter period."
             )
+        return algorithm
+
+    def _claim(
+        self,
+        rate: Any,
+        scope: Scope,
+        position: int,
+        client: tuple[str, str],
+        request: HttpRequest | None,
+        cost: int | None,
+    ) -> Check:
+        policy = resolve(
+            self, rate, scope, position, self._month(request) if rate.is_month else None
+        )
+        if cost is None:
+            cost = self.cost(request) if callable(self.cost) else self.cost
+        # A store holds a cost in four bytes, and every cost above the capacity is refused alike.
+        cost = min(parse_cost(cost), policy.capacity + 1)
+        return Check(policy.key_prefix + client[0], client[1], cost, policy)
+
+    def _month(self, request: HttpRequest | None) -> Month:
+        anchor = self.anchor(request) if callable(self.anchor) else self.anchor
+        if anchor is not None and not is_whole(anchor, 1, 31):
+            raise ValueError(f"The anchor of {self!r} gave {anchor!r}. Return a day, 1 to 31.")
+        starts, ends = month_around(clock(), anchor or 1)
+        return Month(anchor or 1, (ends - starts) // 1000)
+
+    def _to_peek(self, who: Who, cost: int | None) -> tuple[Any, int | None]:
+        request = as_request(who)
+        return request or who, 1 if cost is None and not request and callable(self.cost) else cost
+
+    async def _acheck_of(self, who: Any, cost: int | None) -> Check | None:
+        if self.may_block and hasattr(who, "META"):
+            return await sync_to_async(self._check_of)(who, cost)
+        return self._check_of(who, cost)
+
+    def _check_of(self, who: Any, cost: int | None) -> Check | None:
+        if self.name is None:
+            raise ImproperlyConfigured(f"{self!r} needs a name= to be used outside a view.")
+        if hasattr(who, "META"):
+            return None if is_exempt(who) else self.check(who, NO_SCOPE, 0, cost)
+        if callable(self.rate) or callable(self.anchor):
+            raise TypeError(
+                f"{self!r} picks its rate or anchor per request, so it needs a request. To use a "
+                "value, build the Limit with that customer's rate and anchor: with the same name "
+                "and key, it reaches the same counter."
+            )
+        if cost is None and callable(self.cost):
+            raise TypeError(f"{self!r} picks its cost per request, so it needs a request or cost=.")
+        values = who if isinstance(who, tuple) else (who,)
+        # str(user) is the username, and would not reach the counter that the user's requests do.
+        if any(hasattr(value, "pk") for value in values):
+            raise TypeError(f"{who!r} is no key value. Give a request, or a value such as user.pk.")
+        return None if is_exempt(None) else self.check_values(values, None, cost)
 
 
 class GuardLimit(Limit):
@@ -214,47 +250,23 @@ class GuardLimit(Limit):
         self.traits = {"is_guard": True, **(traits or {})}
 
 
-def _request(who: Any) -> HttpRequest | None:
-    return who if hasattr(who, "META") else None
-
-
-def public_name(digest: str) -> str:
-    """What clients see of an unnamed limit."""
-    return f"limit-{digest[:6]}"
-
-
-@lru_cache(maxsize=8192)
-def _policy(limit: Limit, rate: Rate, scope: Scope, position: int) -> Policy:
-    config = get_config()
-    algorithm = limit.algorithm or config.algorithm
-    limit.validate(algorithm, rate)
-    owner = limit.name or (scope.identity, position)
-    # The prefix is hashed in as well, because MySQL's keys don't tell "Site" from "site".
-    identity = config.prefix, owner, limit.key.identity, rate.seconds, algorithm
-    # Nine letters hold 45 bits, and let the usual key fit one of Redis's 32-byte allocations.
-    digest = b32hexencode(hashlib.sha256(ascii(identity).encode()).digest())[:9].decode().lower()
-    return Policy(
-        title=printable(limit.name or scope.title, MAX_LABEL),
-        algorithm=algorithm,
-        number=rate.number,
-        capacity=rate.number and (limit.burst or rate.number),
-        period=rate.seconds * 1000,
-        shadow=limit.shadow,
-        cost=1 if callable(limit.cost) else min(limit.cost, MAX_NUMBER) or 1,
-        name=limit.name or public_name(digest),
-        key_prefix=f"{config.prefix}:{digest}",
-        lockouts=tuple(seconds * 1000 for seconds in limit.lockouts),
-        clear_on_success=limit.clear_on_success,
-        **limit.traits,
-    )
+def _validate_options(name: object, burst: object, cost: object, anchor: object) -> None:
+    if name is not None and not (
+        isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= MAX_NAME
+    ):
+        raise ImproperlyConfigured(f"The name {name!r} must be 1 to {MAX_NAME} characters.")
+    if burst is not None and not is_whole(burst, 1, MAX_NUMBER):
+        raise ImproperlyConfigured(f"burst={burst!r} must be a whole number, 1 or more.")
+    if not callable(cost) and not is_whole(cost):
+        raise ImproperlyConfigured(f"cost={cost!r} must be a whole number, 0 or more.")
+    if anchor is not None and not callable(anchor) and not is_whole(anchor, 1, 31):
+        raise ImproperlyConfigured(f"anchor={anchor!r} must be a day of the month, 1 to 31.")
 
 
 @lru_cache(maxsize=4096)
 def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check:
     """Spare a returning client the hashing. Other values may be long or secret, so aren't kept."""
-    policy = _policy(limit, limit.rate, scope, position)
-    return limit._claim(policy, limit.key.parse([address], None), None, None)
+    return limit._claim(limit.rate, scope, position, limit.key.parse([address], None), None, None)
 
 
-on_reset(_policy.cache_clear)
 on_reset(_check_by_address.cache_clear)

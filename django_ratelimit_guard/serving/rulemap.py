@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 class RuleMap:
     def __init__(self, rules: Mapping[str, Any]) -> None:
         self.entries = [read_entry(pattern, value) for pattern, value in rules.items()]
+        self.patterns = {entry.pattern for entry in self.entries}
         self.names: dict[str, Entry] = {}
         self.paths: dict[str, Entry] = {}
         self._prefixes: dict[str, Entry] = {}

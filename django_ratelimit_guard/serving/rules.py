@@ -13,8 +13,10 @@ from ..core.callables import require_sync
 from ..core.choices import OUTAGE_POLICIES, choose, suggest
 from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
+from ..core.rates import parse_rate
 from ..engine.engine import get_engine
 from .limits import Limit, RateSpec, Scope
+from .slots import free_when_closed
 from .state import RequestState, state_of
 
 Methods = str | Iterable[str]
@@ -55,6 +57,7 @@ class Rule:
             self.on_error = choose("an outage policy", on_error, OUTAGE_POLICIES)
         # The site's own functions may query the database, so async views call them in a thread.
         self.may_block = when is not None or any(limit.may_block for limit in limits)
+        self._has_slots = any("is_slot" in limit.traits for limit in limits)
         self.needs_scope = any(limit.name is None for limit in limits)
 
     @property
@@ -115,6 +118,8 @@ class Rule:
         state.rules_met += (self,)
         state.charges += decision._charges  # type: ignore[operator]
         state.record(decision)
+        if self._has_slots and decision.allowed:
+            free_when_closed(request, state)
         if self.succeeded is not None and decision.allowed:
             state.on_response(partial(self.refund_success, request, checks))
         return decision
@@ -142,8 +147,14 @@ def build_limits(
     for option in options:
         if option not in known:
             raise ImproperlyConfigured(f"There is no option {option!r}. {suggest(option, known)}")
+    # In ratelimit("10/m", "1000/month", anchor=15), the anchor is for the month alone.
+    rates = [each for each in given if not isinstance(each, Limit)]
+    monthly = [each for each in rates if callable(each) or parse_rate(each).is_month]
+    others = {**options, "anchor": None} if monthly else options
     return [
-        each if isinstance(each, Limit) else Limit(each, key, name=name, **options)
+        each
+        if isinstance(each, Limit)
+        else Limit(each, key, name=name, **(options if each in monthly else others))
         for each in given
     ]
 

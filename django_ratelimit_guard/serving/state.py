@@ -25,6 +25,7 @@ class RequestState:
     decision = UNLIMITED  # The strictest so far.
     policies: tuple[Policy, ...] = ()  # Every limit that the headers may list.
     charges: tuple[Charge, ...] = ()
+    holds_slots = False
     logins: Any = None  # The attempts of login/guards.py.
     store_failed = False  # One request never waits for a dead store twice.
 

@@ -3,6 +3,7 @@
 Each has an async twin, which leaves the event loop only for work that may block.
 """
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..transactions import roll_back_request
 from .limits import Scope
 from .responses import add_headers, refusal_may_block, refusal_response
 from .rules import Rule
+from .slots import free_slots
 from .state import RequestState
 
 
@@ -53,6 +55,9 @@ def run_view(request: HttpRequest, state: RequestState, view: Callable[[], Any])
         response = refuse(request, state, exceeded.decision)
         roll_back_request()
         return response
+    except BaseException:
+        free_slots(state.charges)
+        raise
 
 
 async def arun_view(request: HttpRequest, state: RequestState, view: Callable[[], Any]) -> Any:
@@ -60,6 +65,10 @@ async def arun_view(request: HttpRequest, state: RequestState, view: Callable[[]
         return await view()
     except RateLimitExceeded as exceeded:
         return await arefuse(request, state, exceeded.decision)
+    except (Exception, CancelledError):
+        if state.holds_slots:
+            await sync_to_async(free_slots)(state.charges)
+        raise
 
 
 def after_view(request: HttpRequest, state: RequestState, response: Any) -> Any:

@@ -4,14 +4,14 @@ local pack, unpack, sub = struct.pack, struct.unpack, string.sub
 local max, min, ceil = math.max, math.min, math.ceil
 local HIT, HIT_SIZE, HEAD, REFUSALS = "<i8I4", 12, "<Bi8Hc0", "<I4i8i8B"
 local PLAIN, WITH_REFUSALS, TOKEN_BUCKET, LOCKOUT_MEMORY = 1, 2, 2, 86400000
-local MAX_SKEW, MAX_NUMBER, MAX_BUCKET = 120000, 4000000000, 2 ^ 52
+local MAX_SKEW, MAX_ENTRIES, MAX_NUMBER, MAX_BUCKET = 120000, 1000, 4000000000, 2 ^ 52
 -- Redis's clock is not the application's, so a key outlives its content by a little.
 local GRACE = 5000
 
 local reply, allowed, charged = "", true, {}
 for i = 1, #KEYS do
-  local now, leaves, cost, forced, lockouts, algorithm, shadow, number, capacity, seconds, at =
-    unpack("<i8i8I4BBc0BBI4I4I4", ARGV[i])
+  local now, leaves, cost, forced, tentative, lockouts, algorithm, shadow, number, capacity, seconds, at =
+    unpack("<i8i8I4BBBc0BBI4I4I4", ARGV[i])
   local period, bucket = seconds * 1000, algorithm == TOKEN_BUCKET
   local used, refused, refused_until, locked_until, step, hits = 0, 0, 0, 0, 0, ""
   local stored = redis.call("GET", KEYS[i])
@@ -85,7 +85,8 @@ for i = 1, #KEYS do
       used = min(used + cost * period, MAX_BUCKET, MAX_NUMBER * period)
     else
       local added = min(cost, MAX_NUMBER - used)
-      if last >= leaves then
+      if last >= leaves or #hits >= MAX_ENTRIES * HIT_SIZE then
+        last = max(last, leaves)
         used, hits = used + added, sub(hits, 1, -HIT_SIZE - 1) .. pack(HIT, last, last_count + added)
       else
         used, hits, last = used + added, hits .. pack(HIT, leaves, added), leaves
@@ -94,8 +95,9 @@ for i = 1, #KEYS do
   end
   local ends = used == 0 and 0 or bucket and last + ceil(used / max(number, 1)) or last
 
-  local newly_blocked = 0
-  if wait > 0 then
+  local newly_blocked, is_refusal = 0, wait > 0 and tentative == 0
+  if wait > 0 and shadow == 0 then allowed = false end
+  if is_refusal then
     if refused == 0 then newly_blocked = 1 end
     refused = refused + 1
     if lockouts ~= "" and locked_until <= now then
@@ -105,10 +107,9 @@ for i = 1, #KEYS do
     end
     local blocked_until = max(ends, locked_until)
     refused_until = max(refused_until, blocked_until > now and blocked_until or leaves)
-    allowed = allowed and shadow == 1
   end
 
-  if wait > 0 or cost > 0 then
+  if is_refusal or (wait == 0 and cost > 0) then
     local layout, refusals, expiry = PLAIN, "", ends
     if refused > 0 or locked_until > 0 then
       layout, refusals = WITH_REFUSALS, pack(REFUSALS, refused, refused_until, locked_until, step)

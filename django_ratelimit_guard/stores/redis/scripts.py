@@ -13,7 +13,7 @@ from .node import Command, Script
 HIT, AMEND = Script("hit"), Script("amend")
 
 # An argument of hit.lua starts with the time, the hit's leaving time and its cost. After those come
-# whether it is forced, the lockouts, the policy and the label.
+# whether it is forced or tentative, the lockouts, the policy and the label.
 _CHECK = struct.Struct("<qqI")
 _VERDICT = struct.Struct("<qqq?")
 # An argument of amend.lua: now, refund of, cost, refusals, number, period, whether a bucket.
@@ -46,5 +46,7 @@ def amend_command(amendments: Sequence[Amendment], now: int) -> Command:
 @lru_cache(maxsize=4096)
 def _terms(policy: Policy) -> bytes:
     steps = [milliseconds // 1000 for milliseconds in policy.lockouts]
-    head = struct.pack(f"<?B{len(steps)}I", policy.forced, 4 * len(steps), *steps)
+    head = struct.pack(
+        f"<??B{len(steps)}I", policy.forced, policy.tentative, 4 * len(steps), *steps
+    )
     return head + pack_policy(policy)

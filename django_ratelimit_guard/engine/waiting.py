@@ -1,0 +1,53 @@
+"""Sleeping until a hit fits, with tries that leave no trace of a refusal."""
+
+import asyncio
+import time
+from random import uniform
+
+from ..core.algorithms import never_fits
+from ..core.counters import Check, Verdict, variant
+from ..stores.base import Store
+from ..transactions import counter_alias, in_transaction
+from .clock import clock
+from .outages import Caller, Failover
+
+# Nobody knows when a slot will be freed, so we ask again after about this many milliseconds.
+_SLOT_POLL = 100
+
+
+async def wait_for_room(
+    failover: Failover, check: Check, patience: float, caller: Caller | None, is_async: bool
+) -> tuple[Store, list[Verdict], int] | None:
+    """Charge the check as soon as it fits. Returns the store, its verdict and the time.
+
+    Returns None as soon as it is clear that it won't fit within `patience` milliseconds.
+    """
+    if never_fits(check) or check.policy.shadow:
+        return None
+    tries = [check._replace(policy=variant(check.policy, tentative=True))]
+    # A transaction would keep the row locked while we sleep, so there we look before we try.
+    looks_first = not is_async and (alias := counter_alias()) and in_transaction(alias)
+    started, slept = clock(), 0.0
+    while True:
+        now = clock()
+        for operation in ("peek", "hit") if looks_first else ("hit",):
+            store, verdicts = await failover.ask(operation, tries, now, caller, None, is_async)
+            if store is None or verdicts[0].wait:
+                break
+        if store is None:
+            return None
+        if not verdicts[0].wait:
+            return store, verdicts, now
+        # The time slept counts too, so that this ends even where a test has frozen the clock.
+        left = patience - max(clock() - started, slept)
+        if left <= 0:
+            return None
+        if check.policy.is_slot:
+            pause = min(verdicts[0].wait, left, uniform(0.5, 1.5) * _SLOT_POLL)
+        elif (pause := max(1, now + verdicts[0].wait - clock())) > left:
+            return None
+        slept += pause
+        if is_async:
+            await asyncio.sleep(pause / 1000)
+        else:
+            time.sleep(pause / 1000)

@@ -1,0 +1,67 @@
+"""From a Limit to its Policy: the identity that its counters are kept under."""
+
+import hashlib
+from base64 import b32hexencode
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..conf import get_config, on_reset
+from ..core.counters import Policy
+from ..core.labels import MAX_LABEL, printable
+from ..core.rates import MAX_NUMBER, Rate
+
+if TYPE_CHECKING:
+    from .limits import Limit
+
+
+class Scope(NamedTuple):
+    """Where an unnamed limit is used, which is what keeps its counters apart."""
+
+    identity: str
+    title: str
+
+
+class Month(NamedTuple):
+    anchor: int
+    seconds: int
+
+
+NO_SCOPE = Scope("", "")
+
+
+def public_name(digest: str) -> str:
+    """What clients see of an unnamed limit."""
+    return f"limit-{digest[:6]}"
+
+
+@lru_cache(maxsize=8192)
+def resolve(limit: "Limit", rate: Rate, scope: Scope, position: int, month: Month | None) -> Policy:
+    algorithm, prefix = limit.algorithm_for(rate), get_config().prefix
+    owner, is_slot = limit.name or (scope.identity, position), "is_slot" in limit.traits
+    # Months and slots get keys that an older version never makes, so it can't miscount them.
+    period = f"month from {month.anchor}" if month else rate.seconds
+    # The prefix is hashed in as well, because MySQL's keys don't tell "Site" from "site".
+    identity = prefix, owner, limit.key.identity, period, "slots" if is_slot else algorithm
+    # Nine letters hold 45 bits, and let the usual key fit one of Redis's 32-byte allocations.
+    digest = b32hexencode(hashlib.sha256(ascii(identity).encode()).digest())[:9].decode().lower()
+    usual_cost = 1 if callable(limit.cost) else min(limit.cost, MAX_NUMBER) or 1
+    return Policy(
+        title=printable(limit.name or scope.title, MAX_LABEL),
+        algorithm=algorithm,
+        number=rate.number,
+        capacity=rate.number and (limit.burst or rate.number),
+        period=rate.seconds * 1000,
+        shadow=limit.shadow,
+        cost=0 if is_slot else usual_cost,
+        name=limit.name or public_name(digest),
+        key_prefix=f"{prefix}:{digest}",
+        window=None if is_slot else month.seconds if month else rate.seconds,
+        anchor=month.anchor if month else 1,
+        lockouts=tuple(seconds * 1000 for seconds in limit.lockouts),
+        clear_on_success=limit.clear_on_success,
+        estimated=callable(limit.cost),
+        **limit.traits,
+    )
+
+
+on_reset(resolve.cache_clear)
