@@ -9,7 +9,7 @@ import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 
-# What the collations say and Unicode's names and properties don't.
+# Letters that the collations take for others, although Unicode's data doesn't say so.
 _EXCEPTIONS = {
     # Iota is here because one collation takes its subscript form for it, and others for nothing.
     "": "ι·\u0640\u06de\u07fa\u0824\u0828\u180a\u1cd3\u1cf2\u1cf3\ufe73"
@@ -52,20 +52,35 @@ _SPELLED_OUT = re.compile(
 # The words by which a letter's name differs from its plain form's.
 _VARIANT = re.compile(r"(?<=ANA LETTER) SMALL|(?<=LETTER) FINAL| WITH UPTURN")
 _INVISIBLE = {"Mn", "Mc", "Me", "Cf", "Cc"}
-# More than any name and all the invisible characters together, so it can reach no account.
-_MAX_DISTINCT = 4096
+# No account has a name this long.
+_MAX_FOLDED = 4096
+_PIECE = 256
 
 
 def fold(name: str) -> str:
+    """The plain spelling of a name. One that is too long for any account may come back as it is."""
     if name.isascii() and name.isprintable():
         folded = name.lower().strip()
-    elif len(set(name)) > _MAX_DISTINCT:
-        return name
     else:
-        # Letter by letter, because normalizing a long run of accents takes quadratic time.
-        folded = name.translate({ord(letter): _fold_letter(letter) for letter in set(name)}).strip()
+        # Letter by letter, because normalizing a long run of accents takes quadratic time. Piece by
+        # piece, because one letter may fold to eighteen, and we must stop before that fills memory.
+        table, pieces, length = _FoldingTable(), [], 0
+        for start in range(0, len(name), _PIECE):
+            pieces.append(name[start : start + _PIECE].translate(table))
+            length += len(pieces[-1].strip())
+            if length > _MAX_FOLDED:
+                return name
+        folded = "".join(pieces).strip()
     # Collations disagree on whether "ß" is "s" or "ss".
     return re.sub("ss+", "s", folded) if "ss" in folded else folded
+
+
+class _FoldingTable(dict[int, str]):
+    """A table for str.translate that folds each letter when it is first met."""
+
+    def __missing__(self, point: int) -> str:
+        self[point] = _fold_letter(chr(point))
+        return self[point]
 
 
 @lru_cache(maxsize=4096)

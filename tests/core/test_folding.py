@@ -3,6 +3,7 @@
 import re
 import string
 import sys
+import tracemalloc
 import unicodedata
 from collections import Counter, defaultdict
 from functools import cache
@@ -125,3 +126,18 @@ def test_a_name_of_many_different_letters_is_not_folded_one_by_one(client, monke
     name = "".join(map(chr, range(0x20000, 0x20000 + 20_000)))
     client.post("/accounts/login/", {"username": name, "password": "x"})
     assert len(steps) < 10_000
+
+
+def test_a_name_that_would_swell_past_any_account_is_left_as_it_is():
+    name = "\ufdfa" * 830_000
+    tracemalloc.start()
+    assert fold(name) is name
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(name)
+    assert fold(name[:200]) == unicodedata.normalize("NFKD", name[:200])
+
+
+@pytest.mark.parametrize("padding", ["\u3000", "\u2028", "\u200b", "\u00a8", " \u0301"])
+def test_no_amount_of_padding_makes_a_name_too_long(padding):
+    assert fold(padding * 20_000 + "Al" + "\u200b" * 20_000 + "ice" + padding * 20_000) == "alice"
