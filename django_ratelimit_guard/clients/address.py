@@ -29,12 +29,22 @@ def client_ip(request: HttpRequest) -> str:
     config, meta = get_config(), request.META
     peer = _canonical_peer(meta.get("REMOTE_ADDR") or "")
     if config.proxies:
-        peer = _forwarded_for(meta, peer, config) or peer
+        if client := _forwarded_for(meta, peer, config):
+            return client
+        if peer and (isinstance(config.proxies, int) or is_within(peer, config.proxies)):
+            warn_once(
+                "RATELIMIT_GUARD['PROXIES'] is set, but a request came with no client address in "
+                f"{config.proxy_header}. Unless it was a health check, all visitors are sharing "
+                "the proxy's counter. Check PROXIES, and that the proxy sends this header. Run "
+                "Waitress with --no-clear-untrusted-proxy-headers. With uwsgi_pass, nginx is not "
+                "counted in PROXIES."
+            )
     elif peer and _is_forwarded(meta, config) and not ip_address(peer).is_global:
         warn_once(
             "Requests arrive from a private address with a forwarding header, but "
             "RATELIMIT_GUARD['PROXIES'] is 0, so all visitors are sharing the proxy's counter. "
-            "Set PROXIES to the number of proxies in front of the site."
+            "Set PROXIES to the number of proxies in front of the site, not counting an nginx "
+            "that uses uwsgi_pass."
         )
     if peer is None:
         warn_once(

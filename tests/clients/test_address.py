@@ -115,11 +115,29 @@ def test_allow(clock, configure, checks, proxies, peer, headers, is_limited):
     assert checks() == (5 if is_limited else 6)
 
 
-@pytest.mark.parametrize(("proxies", "warnings"), [(0, 1), (1, 0)])
-def test_one_warning_behind_an_undeclared_proxy(rf, configure, caplog, proxies, warnings):
+@pytest.mark.parametrize(
+    ("proxies", "peer", "headers", "warnings"),
+    [
+        (1, PEER, {}, 1),
+        (1, CLIENT, {"CF-Connecting-IP": FORGED}, 1),
+        (2, PEER, {XFF: CLIENT}, 1),
+        (OURS, PEER, {}, 1),
+        (OURS, CLIENT, {}, 0),
+        (1, PEER, {XFF: CLIENT}, 0),
+    ],
+)
+def test_one_warning_when_a_proxy_names_no_client(
+    rf, configure, caplog, proxies, peer, headers, warnings
+):
     configure(PROXIES=proxies)
+    for _ in range(3):
+        client_ip(rf.get("/", REMOTE_ADDR=peer, headers=headers))
+    assert len(caplog.records) == caplog.text.count("HTTP_X_FORWARDED_FOR") == warnings
+
+
+def test_one_warning_behind_an_undeclared_proxy(rf, caplog):
     client_ip(rf.get("/", REMOTE_ADDR=PEER))
     assert not caplog.records
     for number in range(3):
         client_ip(rf.get("/", REMOTE_ADDR=PEER, headers={XFF: address(number)}))
-    assert caplog.text.count("sharing the proxy's counter") == warnings
+    assert caplog.text.count("sharing the proxy's counter") == 1

@@ -19,13 +19,23 @@ http {{
     server {{
         listen {address};
         location / {{
-            proxy_pass http://{upstream};
-            proxy_set_header Host $http_host;
-            proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
             {directives}
         }}
     }}
 }}
+"""
+# Both are as in docs/proxies.md, with the few lines of uwsgi_params that Django needs.
+BY_HTTP = """
+proxy_pass http://{upstream};
+proxy_set_header Host $http_host;
+proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+"""
+BY_UWSGI = """
+uwsgi_pass {upstream};
+uwsgi_param REQUEST_METHOD $request_method;
+uwsgi_param PATH_INFO $document_uri;
+uwsgi_param SERVER_PROTOCOL $server_protocol;
+uwsgi_param REMOTE_ADDR $remote_addr;
 """
 
 
@@ -34,14 +44,13 @@ class Nginx(Server):
 
     def __init__(self, site, *directives):
         super().__init__()
-        self.upstream = site.address
-        self.directives = directives
+        passing = BY_UWSGI if site.server == "uwsgi" else BY_HTTP
+        self.directives = [passing.format(upstream=site.address), *directives]
         self.url = f"http://{self.host}:{self.port}"
 
     def prepare(self):
         config = CONFIG.format(
             address=f"{self.host}:{self.port}",
-            upstream=self.upstream,
             directives="\n".join(self.directives),
         )
         (self.folder / "nginx.conf").write_text(config)

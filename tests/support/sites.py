@@ -11,10 +11,13 @@ from tests.support.servers import Server
 ROOT = Path(__file__).parents[2]
 # uvicorn's own words; gunicorn_config.py makes gunicorn say them too.
 WORKER_READY = "Started server process"
+_READY = {"waitress": "Serving on", "uwsgi": "spawned uWSGI worker"}
 
 
 class Site(Server):
-    """Serves `url` with gunicorn or uvicorn, once every worker is ready.
+    """Serves `url` with gunicorn, uvicorn, Waitress or uWSGI, once every worker is ready.
+
+    uWSGI speaks only its own protocol, for an Nginx in front. Waitress has one worker.
 
     Its settings are the module `base` with the upper-case arguments laid over it. These travel as
     JSON, so `rules` is the dotted path of a RULES dict, in a module that settings can import.
@@ -42,7 +45,7 @@ class Site(Server):
         super().__init__()
         self.workers, self.preload, self.migrate = workers, preload, migrate
         self.options = options
-        self._arguments = {"gunicorn": self._gunicorn, "uvicorn": self._uvicorn}[server]
+        self.server, self._ready = server, _READY.get(server, WORKER_READY)
         self.socket_path = str(self.folder / "site.sock") if unix else None
         self.address = f"unix:{self.socket_path}" if unix else f"{self.host}:{self.port}"
         self.url = None if unix else f"http://{self.address}"
@@ -68,29 +71,41 @@ class Site(Server):
             self.run(sys.executable, "-m", "tests.support.site_migrate")
 
     def start(self):
-        self._ready_before = self.log.count(WORKER_READY)
+        self._ready_before = self.log.count(self._ready)
         return super().start()
 
     def command(self):
-        return [sys.executable, "-m", *self._arguments(), "--workers", self.workers, *self.options]
+        return [sys.executable, *getattr(self, f"_{self.server}")(), *self.options]
 
     def is_ready(self):
-        ready = self.log.count(WORKER_READY) - self._ready_before
+        ready = self.log.count(self._ready) - self._ready_before
         return ready >= self.workers and super().is_ready()
 
     def _gunicorn(self):
         return [
-            *["gunicorn", "django.core.wsgi:get_wsgi_application()", "--bind", self.address],
+            *["-m", "gunicorn", "django.core.wsgi:get_wsgi_application()"],
+            *["--bind", self.address, "--workers", self.workers],
             *["--config", "python:tests.support.gunicorn_config"],
             *(["--preload"] if self.preload else []),
         ]
 
     def _uvicorn(self):
         return [
-            *["uvicorn", "--factory", "django.core.asgi:get_asgi_application"],
+            *["-m", "uvicorn", "--factory", "django.core.asgi:get_asgi_application"],
             *(["--uds", self.socket_path] if self.socket_path else ["--port", self.port]),
             # Left on, uvicorn would itself believe X-Forwarded-For from loopback.
             "--no-proxy-headers",
             *["--host", self.host, "--lifespan", "off", "--no-access-log"],
-            *["--timeout-worker-healthcheck", 60],
+            *["--timeout-worker-healthcheck", 60, "--workers", self.workers],
+        ]
+
+    def _waitress(self):
+        application = "django.core.wsgi:get_wsgi_application"
+        return ["-m", "waitress", f"--listen={self.address}", "--call", application]
+
+    def _uwsgi(self):
+        return [
+            *["-c", "import pyuwsgi; pyuwsgi.run()", "--master", "--need-app"],
+            *["--module", "django.core.wsgi:get_wsgi_application()"],
+            *["--socket", self.socket_path or self.address, "--workers", self.workers],
         ]
