@@ -19,6 +19,7 @@ store         "sqlite", "postgres", "mariadb", "redis" or "local", configured an
               are always on "default". Without `store`, a test has the defaults, on SQLite.
               Ask for it only where stores could differ. "sqlite" and "redis" give a fixed window
               and a sliding one. stores("redis", slow=["local"]) leaves some to `make matrix`.
+              The mark may also name "cluster", which is the shared `cluster_server`.
 postgres, mariadb   Add the alias of that name, migrated and empty, for this test only.
 redis_server  The Redis of `store`. It is shared: to kill or reconfigure one, start your own.
 own_redis     own_redis(*config, **options) starts a Redis to break, and makes it the store.
@@ -37,14 +38,16 @@ port, folder, log, kill(), start() (again, on the same port), restart(), freeze(
 
 redis_servers Redis(*config_lines, password=, username=, acl=, tls=, unix=, replica_of=): url,
               cache (for CACHES), client. TEST_REDIS_SERVER names another binary, such as Valkey.
-              Sentinel(): cache, primary, replica, sentinels, fail_over().
+              Sentinel(password=, tls=): cache, primary, replica, sentinels, fail_over().
+              TEST_REDIS_SENTINEL=1 makes `redis_server` one, with a password and TLS.
               Cluster(): url (for REDIS_URL), nodes, move_slots(), flush().
 databases     Postgres(), MariaDB(): settings (for DATABASES).
 tables        `with database_alias("mine", server.settings): migrate("mine")` uses one in-process.
 sites         Site("gunicorn" or "uvicorn", workers=4, preload=, unix=, guard={...},
               rules="module.RULES", base="settings.module", env=, ANY_SETTING=...): url, manage().
               Every worker imports the URLconf, so keep it in a small module of its own.
-nginx         Nginx(site, *directives): url. It appends to X-Forwarded-For.
+nginx         Nginx(site, *directives): url. It appends to X-Forwarded-For. A Site may also be
+              "waitress" (workers=1), or "uwsgi", which nginx reaches by uwsgi_pass.
 traffic       fetch(url, form=, body=, headers=, cookies=, source="127.0.0.2"): passes CSRF.
               burst(url, count, concurrency, each=lambda index: {...}, **fetch_options).
 servers       wait_until(condition), reserve_port() (a port on which nothing listens).
@@ -67,7 +70,7 @@ from django_ratelimit_guard import conf, testing
 from tests.login.hashers import RIGHT
 from tests.login.rules import RULES
 from tests.support.databases import MariaDB, Postgres
-from tests.support.redis_servers import Redis
+from tests.support.redis_servers import Cluster, Redis, shared_redis
 from tests.support.sites import Site
 from tests.support.tables import close_connections, database_alias, empty_tables, migrate
 
@@ -175,7 +178,13 @@ def clock():
 
 @pytest.fixture(scope="session")
 def redis_server():
-    with Redis() as server:
+    with shared_redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster_server():
+    with Cluster() as server:
         yield server
 
 
@@ -222,6 +231,10 @@ def store(request, settings, configure):
             server.client.flushdb()
             settings.CACHES = {**settings.CACHES, "redis": server.cache}
             configure(STORE="redis", REDIS_CACHE="redis")
+        case "cluster":
+            server = request.getfixturevalue("cluster_server")
+            server.flush()
+            configure(STORE="redis", REDIS_URL=server.url)
         case "local":
             configure(STORE="local")
         case unknown:

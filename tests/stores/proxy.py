@@ -13,7 +13,7 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def __init__(self, redis):
         super().__init__((redis.host, 0), _Relay)
-        self.target = redis.host, redis.port
+        self.target = redis.host, redis.public_port
         self.url = "redis://{}:{}".format(*self.server_address)
         self.requests, self.loss = [], None
 

@@ -8,15 +8,27 @@ import pytest
 from django.core.cache import cache
 from django.core.exceptions import ImproperlyConfigured
 from django.test import RequestFactory
+from redis import Connection
+from redis.crc import key_slot
 
 from django_ratelimit_guard import Limit, ratelimit, testing
+from django_ratelimit_guard.core.counters import Amendment
 from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.stores.base import Query
-from tests.stores.helpers import async_view, both_views, logged, records, spy, statuses
+from tests.stores.helpers import (
+    START,
+    async_view,
+    both_views,
+    check,
+    hit,
+    logged,
+    records,
+    spy,
+    statuses,
+)
 from tests.stores.proxy import Proxy
 from tests.support.redis_servers import Cluster, Redis, Sentinel, django_redis_cache
-from tests.support.servers import wait_until
 
 # As in docs/stores.md.
 RIGHTS = ["~rlg:*", "+evalsha", "+eval", "+get", "+set", "+mget", "+del", "+scan", "+select"]
@@ -158,7 +170,10 @@ def test_a_rule_is_one_round_trip(own_redis, start, configure, serve, client, ur
     client.get(url)
     proxy.requests.clear()
     assert statuses(client, url, 2) == [200, 429]
-    assert [request.split(b"\r\n")[2] for request in proxy.requests] == [b"EVALSHA"] * 2
+    assert [request.split(b"\r\n")[2] for request in proxy.requests[:2]] == [b"EVALSHA"] * 2
+    # After those two, the client that has just become blocked is put in the index.
+    is_index = [b"rlg:blocked" in request for request in proxy.requests]
+    assert is_index == [False, False, True, True]  # The script is new to Redis, and is sent twice.
 
 
 @pytest.mark.stores("redis")
@@ -183,7 +198,7 @@ def test_keys_expire_by_themselves(store, redis_server, clock, lockout, seconds)
     limit = Limit("1/m", name="ttl", lockout=lockout)
     first, _ = limit.hit("client"), limit.hit("client")
     first.refund()
-    (key,) = redis_server.client.keys()
+    (key,) = redis_server.client.keys("rlg:*:*")
     assert seconds <= redis_server.client.ttl(key) <= seconds + 5
 
 
@@ -196,13 +211,69 @@ def test_sentinel_with_one_sentinel_dead_and_one_frozen(start, settings, configu
     use_every_command()
 
 
-def test_a_cluster_over_tls(own_redis, configure):
-    config = ["cluster-enabled yes", "tls-cluster yes", "tls-ca-cert-file certificate.pem"]
-    node = own_redis(*config, tls=True)
-    node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
-    wait_until(lambda: node.client.cluster("INFO")["cluster_state"] == "ok")
-    configure(REDIS_URL=node.url.replace("rediss", "rediss+cluster"))
-    use_every_command()
+@pytest.mark.parametrize(
+    ("names", "host", "works"),
+    [
+        (True, "127.0.0.1", True),
+        ("DNS:localhost", "localhost", True),
+        ("DNS:a.test", "localhost", False),
+    ],
+)
+def test_a_cluster_over_tls_whose_nodes_announce_addresses(
+    own_redis, configure, names, host, works
+):
+    config = ["cluster-enabled yes", "tls-cluster yes", "cluster-announce-ip 127.0.0.1"]
+    node = own_redis(*config, tls=names)
+    node.own_every_slot()
+    url = node.url.replace(f"rediss://{node.host}", f"rediss+cluster://{host}")
+    configure(REDIS_URL=f"{url}&ssl_check_hostname=true")
+    if works:
+        use_every_command()
+    else:
+        assert Limit("1/h", name="stranger").hit("client").degraded
+
+
+def test_shards_behind_one_address(own_redis, configure):
+    own_redis("cluster-enabled yes", "rename-command CLUSTER HIDDEN").own_every_slot("HIDDEN")
+    checks = [check("wide", number=5), check("narrow", number=2)]
+    keys = [each.key for each in checks]
+
+    def new_store():
+        """One that has yet to learn of the shards."""
+        configure()
+        return get_engine().store
+
+    def used():
+        return [state.used for state in new_store().read(keys)]
+
+    verdicts = [hit(checks) for _ in range(3)]
+    assert [bool(narrow.wait) for _, narrow in verdicts] == [False, False, True]
+    assert used() == [2, 2]
+    new_store().amend([Amendment(each, verdicts[0][0].ends) for each in checks], START)
+    assert used() == [1, 1]
+    new_store().clear(keys)
+    assert used() == [0, 0]
+
+
+def test_listing_a_cluster_takes_a_round_trip_for_each_batch(start, configure, monkeypatch):
+    cluster = start(Cluster())
+    configure(STORE="redis", REDIS_URL=cluster.url)
+    for number in range(600):
+        hit([check(number)])
+    sends = spy(monkeypatch, Connection, "send_packed_command")
+    keys = [record.key for record in records()]
+    # The layout and the index, and then a SCAN and a batch on each of three nodes.
+    assert (len(keys), len(sends)) == (600, 2 + 3 * 2)
+
+    # A batch follows the counters whose slots are moving, or have moved.
+    slots, totals = [key_slot(key.encode()) for key in keys[:2]], []
+
+    def count():
+        totals.append(sum(state.used for state in get_engine().store.read(keys)))
+
+    cluster.move_slots(slots, midway=count)
+    count()
+    assert totals == [600] * 3
 
 
 def test_a_cluster(start, configure, serve, client, clock):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 
 import redis
 from redis.backoff import NoBackoff
@@ -21,7 +22,8 @@ class Redis(Server):
     """`config` is lines of redis.conf. `url` and `cache` lead to the server as it was asked for.
 
     `password` alone is requirepass; with `username` it belongs to an ACL user with the rights in
-    `acl`. `client` has all rights, on the plain TCP port.
+    `acl`. `client` has all rights, on the plain TCP port. `tls` is true, or the names for the
+    certificate, or another Redis whose certificate this one shares.
     """
 
     def __init__(
@@ -37,14 +39,18 @@ class Redis(Server):
         super().__init__()
         self.config = list(config)
         self.tls_port = reserve_port() if tls else None
-        self.certificate = str(self.folder / "certificate.pem")
+        self.public_port = self.tls_port or self.port
+        self._names = tls if isinstance(tls, str) else f"IP:{self.host},DNS:localhost"
+        issuer = tls if isinstance(tls, Redis) else self
+        self.certificate = str(issuer.folder / "certificate.pem")
         admin_password = "only-for-the-test-client" if username else password
         if admin_password:
             self.config.append(f'requirepass "{admin_password}"')
         if username:
             self.config.append(f"user {username} on >{password} {acl}")
         if replica_of:
-            self.config.append(f"replicaof {self.host} {replica_of.port}")
+            self.config.append(f"replicaof {self.host} {replica_of.public_port}")
+            self.config += [f'masterauth "{password}"'] if password else []
         credentials = f"{username or ''}:{password}@" if password else ""
         self.url = f"redis://{credentials}{self.host}:{self.port}/0"
         if unix:
@@ -55,7 +61,9 @@ class Redis(Server):
             self.config += [
                 f"tls-port {self.tls_port}",
                 f"tls-cert-file {self.certificate}",
-                "tls-key-file key.pem",
+                f"tls-ca-cert-file {self.certificate}",
+                f"tls-key-file {issuer.folder}/key.pem",
+                "tls-replication yes",
                 "tls-auth-clients no",
             ]
             address = f"{self.host}:{self.tls_port}"
@@ -73,11 +81,11 @@ class Redis(Server):
     def prepare(self):
         lines = [f"bind {self.host}", f"port {self.port}", 'save ""', "repl-diskless-sync-delay 0"]
         (self.folder / "redis.conf").write_text("\n".join([*lines, *self.config, ""]))
-        if self.tls_port:
+        if self.tls_port and not os.path.exists(self.certificate):
             self.run(
                 *[require("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=localhost"],
                 *["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"],
-                *["-addext", f"subjectAltName=IP:{self.host},DNS:localhost"],
+                *["-addext", f"subjectAltName={self._names}"],
                 *["-keyout", "key.pem", "-out", self.certificate],
             )
 
@@ -92,6 +100,12 @@ class Redis(Server):
     def kill(self):
         self.client.connection_pool.disconnect()
         super().kill()
+
+    def own_every_slot(self, command="CLUSTER"):
+        """With "cluster-enabled yes": become a cluster of one node."""
+        send = partial(self.client.execute_command, command)
+        send("ADDSLOTS", *range(REDIS_CLUSTER_HASH_SLOTS))
+        wait_until(lambda: b"cluster_state:ok" in send("INFO"), "the cluster")
 
     def wait_until_in_sync(self):
         """On a replica: wait until it holds the primary's data."""
@@ -108,18 +122,28 @@ class Sentinel(Service):
 
     service_name = "guard"
 
-    def __init__(self):
-        self.primary = Redis()
-        self.replica = Redis(replica_of=self.primary)
-        self.sentinels = [_Watcher() for _ in range(3)]
-        self.addresses = [(sentinel.host, sentinel.port) for sentinel in self.sentinels]
+    def __init__(self, password=None, tls=False):
+        self.primary = Redis(password=password, tls=tls)
+        alike = {"password": password, "tls": tls and self.primary}
+        self.replica = Redis(replica_of=self.primary, **alike)
+        self.sentinels = [_Watcher(**alike) for _ in range(3)]
+        self.addresses = [(sentinel.host, sentinel.public_port) for sentinel in self.sentinels]
+        self._password = password
+        access = {"password": password} if password else {}
+        access |= {"ssl": True, "ssl_ca_certs": self.primary.certificate} if tls else {}
         self.cache = django_redis_cache(
             f"redis://{self.service_name}/0",
             CLIENT_CLASS="django_redis.client.SentinelClient",
             CONNECTION_FACTORY="django_redis.pool.SentinelConnectionFactory",
             CONNECTION_POOL_CLASS="redis.sentinel.SentinelConnectionPool",
+            CONNECTION_POOL_KWARGS=access,
             SENTINELS=self.addresses,
+            SENTINEL_KWARGS=access,
         )
+
+    @property
+    def client(self):
+        return self.primary.client
 
     def start(self):
         self.primary.start()
@@ -129,12 +153,13 @@ class Sentinel(Service):
             # Naming the other members saves the seconds that discovery takes.
             sentinel.config += [
                 f"sentinel myid {sentinel.port:040}",
-                f"sentinel monitor {name} {host} {self.primary.port} 2",
+                f"sentinel monitor {name} {host} {self.primary.public_port} 2",
                 f"sentinel down-after-milliseconds {name} 500",
                 f"sentinel failover-timeout {name} 2000",
-                f"sentinel known-replica {name} {host} {self.replica.port}",
+                f"sentinel known-replica {name} {host} {self.replica.public_port}",
+                *([f"sentinel auth-pass {name} {self._password}"] if self._password else []),
                 *(
-                    f"sentinel known-sentinel {name} {host} {other.port} {other.port:040}"
+                    f"sentinel known-sentinel {name} {host} {other.public_port} {other.port:040}"
                     for other in self.sentinels
                     if other is not sentinel
                 ),
@@ -145,7 +170,7 @@ class Sentinel(Service):
     def fail_over(self):
         """Kill the primary, wait until every sentinel names the replica, and swap the two."""
         self.primary.kill()
-        wait_until(lambda: self._announced_ports() == {self.replica.port}, "the failover")
+        wait_until(lambda: self._announced_ports() == {self.replica.public_port}, "the failover")
         self.primary, self.replica = self.replica, self.primary
 
     def _announced_ports(self):
@@ -154,6 +179,11 @@ class Sentinel(Service):
     def stop(self):
         for server in [*self.sentinels, self.replica, self.primary]:
             server.stop()
+
+
+def shared_redis():
+    """The Redis that most tests share. TEST_REDIS_SENTINEL=1 puts it behind Sentinel and TLS."""
+    return Sentinel("secret", tls=True) if os.environ.get("TEST_REDIS_SENTINEL") else Redis()
 
 
 class Cluster(Service):

@@ -1,4 +1,4 @@
-"""A pool of redis-py connections to one server, for sync and async callers alike.
+"""Sending commands to one Redis server, from sync and async callers alike.
 
 An async caller uses the same connections and lets its event loop wait for the reply. So nothing
 belongs to one loop, which matters under WSGI, where each async view gets a new one.
@@ -6,9 +6,7 @@ belongs to one loop, which matters under WSGI, where each async view gets a new 
 
 import asyncio
 import os
-import select
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
@@ -16,11 +14,10 @@ from typing import Any
 from hiredis import pack_command
 from redis import exceptions
 
-from ...core.bridge import blocking, run
+from ...core.bridge import blocking
+from .pool import Pool
 
 Command = tuple[Any, ...]
-
-_MAX_IDLE = 100
 
 
 class Script:
@@ -32,13 +29,9 @@ class Script:
 
 
 class Node:
-    spans_slots = False
-
     def __init__(self, make_connection: Callable[[], Any], timeout: float) -> None:
-        self._make_connection = make_connection
+        self._pool = Pool(make_connection, timeout)
         self._timeout = timeout
-        self._idle: list[Any] = []
-        self._pid = os.getpid()
 
     def primaries(self) -> "list[Node]":
         return [self]
@@ -46,69 +39,37 @@ class Node:
     async def call(
         self, command: Command, is_async: bool, script: Script | None = None, asking: bool = False
     ) -> Any:
-        """Send a command once. `script` is what an EVALSHA stands for."""
-        connection = self._take() or await self._connect(is_async)
-        try:
-            for step in ((b"ASKING",), command) if asking else (command,):
-                connection.send_packed_command((pack_command(step),), False)
-                if is_async:
-                    await self._until_readable(connection)
-                reply = connection.read_response()
-        except exceptions.NoScriptError:
-            # The one error after which we send again: it proves that nothing ran.
-            self._give_back(connection)
-            assert script is not None
+        """Run a command once. `script` is what an EVALSHA stands for."""
+        commands = [(b"ASKING",), command] if asking else [command]
+        reply = (await self.exchange(commands, is_async))[-1]
+        if not isinstance(reply, exceptions.ResponseError):
+            return reply
+        if script and isinstance(reply, exceptions.NoScriptError):  # This proves that nothing ran.
             return await self.call((b"EVAL", script.source, *command[2:]), is_async, None, asking)
-        except exceptions.AskError:  # A cluster's redirect.
-            self._give_back(connection)
-            raise
+        raise reply
+
+    async def exchange(self, commands: Sequence[Command], is_async: bool) -> list[Any]:
+        """Send commands in one round trip. The reply to one that Redis rejects is its error."""
+        pool = self._pool
+        connection = pool.take() or await pool.wait_for_connection(is_async)
+        try:
+            connection.send_packed_command((b"".join(map(pack_command, commands)),), False)
+            if is_async:  # Redis writes the replies together, so the first tells of them all.
+                await self._until_readable(connection)
+            replies = []
+            for _ in commands:
+                replies.append(_read_reply(connection))
         except exceptions.RedisError:
-            # The others lead to the same server, which may be dead, or demoted by Sentinel.
-            connection.disconnect()
-            self.close()
+            pool.discard_failed(connection)
             raise
-        except BaseException:  # Cancelled, with the reply still to come.
-            connection.disconnect()
+        except BaseException:  # The caller was cancelled, and the reply is still to come.
+            pool.discard(connection)
             raise
-        self._give_back(connection)
-        return reply
+        pool.give_back(connection)
+        return replies
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.disconnect()
-
-    def _take(self) -> Any:
-        if self._pid != os.getpid():  # Forked: those sockets are the parent's.
-            self.close()
-            self._pid = os.getpid()
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return None
-            # One that the server has closed must be noticed now: after sending it is too late.
-            if not connection.has_news(0):
-                return connection
-            connection.disconnect()
-
-    def _give_back(self, connection: Any) -> None:
-        if len(self._idle) < _MAX_IDLE:
-            self._idle.append(connection)
-        else:
-            connection.disconnect()
-
-    async def _connect(self, is_async: bool) -> Any:
-        if is_async:
-            # In a shared thread, callers would queue up and wait out each other's timeouts.
-            thread = ThreadPoolExecutor(1)
-            connecting = thread.submit(run, self._connect(False))
-            thread.shutdown(wait=False)
-            return await asyncio.wrap_future(connecting)
-        connection = self._make_connection()
-        connection.connect()
-        connection.has_news = _watch(connection._sock)
-        return connection
+        self._pool.close()
 
     async def _until_readable(self, connection: Any) -> None:
         loop = asyncio.get_running_loop()
@@ -120,7 +81,7 @@ class Node:
             timer = loop.call_later(self._timeout, _wake, woken, False)
             try:
                 # A loop that was kept busy may run the timer although the reply is there.
-                ready = await woken or connection.has_news(0)
+                ready = await woken or connection.is_readable(0)
             finally:
                 loop.remove_reader(socket)
                 timer.cancel()
@@ -128,13 +89,16 @@ class Node:
             raise exceptions.TimeoutError("Timeout reading from Redis")
 
 
-def _watch(socket: Any) -> Callable[[int], object]:
-    """A test of whether the socket has data or is closed, at a third of can_read()'s cost."""
-    if not hasattr(select, "poll"):  # Windows, and eventlet.
-        return lambda timeout: select.select([socket], [], [], timeout)[0]
-    poller = select.poll()
-    poller.register(socket, select.POLLIN)
-    return poller.poll
+def _read_reply(connection: Any) -> Any:
+    while True:
+        try:
+            return connection.read_response(disconnect_on_error=False)
+        except exceptions.ResponseError as error:
+            return error
+        except exceptions.TimeoutError:
+            # Over TLS, the time that a thread waits for its turn to run counts as waiting too.
+            if not connection.is_readable(0):
+                raise
 
 
 def _wake(future: "asyncio.Future[bool]", readable: bool) -> None:

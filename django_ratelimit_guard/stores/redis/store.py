@@ -1,10 +1,11 @@
 """The Redis store: one script call decides all limits of a rule."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
-from redis import exceptions
+from redis.exceptions import RedisError, ResponseError
 
 from ...conf import Config
 from ...core.bridge import run
@@ -12,45 +13,55 @@ from ...core.counters import Amendment, Check, Record, State, Verdict
 from ...core.exceptions import StoreError
 from ..base import Query, Store
 from ..packing import unpack_record, unpack_state
+from .blocked import BlockedIndex
+from .cluster import Cluster
+from .errors import explain, is_cross_slot, ran_nothing
 from .node import Command, Script
 from .scripts import AMEND, HIT, amend_command, hit_command, to_verdicts
 from .servers import open_server
 
+T = TypeVar("T")
+
 _SCAN_COUNT = 2000
 _BATCH = 250
-_FAILURES = (exceptions.RedisError, exceptions.ClusterError, OSError)
-_FIXES = {
-    "password|authentication|WRONGPASS|NOAUTH": "Check the user and password in {source}.",
-    "NOPERM|permissions|can't run|can't access": (
-        "Give the user in {source} these rights: ~{prefix}:* +evalsha +eval +get +set +mget +del "
-        "+scan +select, and on a cluster +cluster|slots +asking."
-    ),
-    "DB index|cluster mode|cluster support": "Check the database number and scheme in {source}.",
-    "MOVED|CROSSSLOT|same slot": "This is a Redis Cluster: use a redis+cluster:// REDIS_URL.",
-    "SSL|certificate": "Check the TLS options in {source}.",
-}
+_FAILURES = (RedisError, OSError)
 
 
 class RedisStore(Store):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
+        self._config = config
         self._server = open_server(config)
-        self._source = "REDIS_URL" if config.redis_url else f"CACHES[{config.redis_cache!r}]"
+        self._blocked = BlockedIndex(self._server, self.prefix)
+        # Whether a command may name one key only. Shards behind one address show at the first try.
+        self._is_sharded = isinstance(self._server, Cluster)
 
     async def hit(self, checks: Sequence[Check], now: int, is_async: bool) -> list[Verdict]:
-        if self._server.spans_slots and len(checks) > 1:
+        if self._is_sharded and len(checks) > 1:
             return await self._hit_in_turn(checks, now, is_async)
         try:
             reply = await self._server.call(hit_command(checks, now), is_async, HIT)
         except _FAILURES as error:
-            raise self._explain(error) from error
-        return to_verdicts(reply)
+            if len(checks) > 1 and is_cross_slot(error):
+                self._is_sharded = True
+                return await self._hit_in_turn(checks, now, is_async)
+            raise self._failed(error, wrote_nothing=ran_nothing(error)) from error
+        verdicts = to_verdicts(reply)
+        if max(verdicts).wait:  # The greatest verdict has the longest wait.
+            await self._blocked.note(checks, verdicts, now, is_async)
+        return verdicts
 
     async def _hit_in_turn(
         self, checks: Sequence[Check], now: int, is_async: bool
     ) -> list[Verdict]:
-        """On a cluster the keys lie apart. This may refuse early, and never admits too many."""
-        verdicts = [(await self.hit([check], now, is_async))[0] for check in checks]
+        """For keys that lie on several shards. This may refuse early, and never admits too many."""
+        verdicts: list[Verdict] = []
+        try:
+            for check in checks:
+                verdicts += await self.hit([check], now, is_async)
+        except StoreError as error:
+            error.wrote_nothing &= not verdicts
+            raise
         pairs = list(zip(checks, verdicts, strict=True))
         if any(verdict.wait and not check.policy.shadow for check, verdict in pairs):
             refunds = [Amendment(check, v.ends) for check, v in pairs if check.cost and not v.wait]
@@ -61,8 +72,7 @@ class RedisStore(Store):
         run(self._amend(amendments, now, False))
 
     async def _amend(self, amendments: Sequence[Amendment], now: int, is_async: bool) -> None:
-        for batch in self._together(amendments):
-            await self._call(self._server, amend_command(batch, now), is_async, AMEND)
+        await self._in_batches(amendments, partial(amend_command, now=now), is_async, AMEND)
 
     def read(self, keys: Sequence[str]) -> list[State]:
         return run(self._read(keys, False))
@@ -71,49 +81,86 @@ class RedisStore(Store):
         return [unpack_state(value) for value in await self._get(keys, is_async)]
 
     def clear(self, keys: Sequence[str]) -> None:
-        for batch in self._together(keys):
-            run(self._call(self._server, (b"DEL", *batch), False))
+        run(self._in_batches(keys, lambda batch: (b"DEL", *batch), False))
+        self._blocked.forget(keys)
 
     def scan(self, query: Query, now: int) -> Iterator[list[Record]]:
+        indexed: set[str] = set()
+        if not query.parts:
+            indexed.update(filter(self.is_ours, self._blocked.keys()))
+            records = self._records(list(indexed))
+            self._blocked.forget(list(indexed.difference(record.key for record in records)))
+            yield records
         is_wanted = re.compile("|".join(query.parts)).search
-        try:
-            primaries = self._server.primaries()
-        except _FAILURES as error:
-            raise self._explain(error) from error
-        for node in primaries:
-            cursor = None
-            while cursor != b"0":
-                command = (b"SCAN", cursor or 0, "MATCH", f"{self.prefix}:*", "COUNT", _SCAN_COUNT)
-                cursor, found = run(self._call(node, command, False))
-                keys = [key.decode("latin-1") for key in found]
-                keys = [key for key in keys if is_wanted(key) and self.is_ours(key)]
-                for start in range(0, len(keys) or 1, _BATCH):
-                    batch = keys[start : start + _BATCH]
-                    values = zip(batch, run(self._get(batch, False)), strict=True)
-                    yield [unpack_record(key, value) for key, value in values if value]
+        for found in self._scan_keys():
+            keys = [key for key in found if is_wanted(key) and self.is_ours(key)]
+            keys = [key for key in keys if key not in indexed]
+            for start in range(0, len(keys) or 1, _BATCH):
+                yield self._records(keys[start : start + _BATCH])
 
     def close(self) -> None:
         self._server.close()
 
-    async def _get(self, keys: Sequence[str], is_async: bool) -> list[bytes | None]:
-        values = []
-        for batch in self._together(keys):
-            values += await self._call(self._server, (b"MGET", *batch), is_async)
-        return values
-
-    def _together(self, items: Sequence[Any]) -> list[Sequence[Any]]:
-        """The groups that one command may name."""
-        size = 1 if self._server.spans_slots else _BATCH
-        return [items[start : start + size] for start in range(0, len(items), size)]
-
-    async def _call(self, server: Any, command: Command, is_async: bool, *script: Script) -> Any:
+    def _scan_keys(self) -> Iterator[list[str]]:
+        options = "MATCH", f"{self.prefix}:*", "COUNT", _SCAN_COUNT
         try:
-            return await server.call(command, is_async, *script)
+            for node in self._server.primaries():
+                cursor = None
+                while cursor != b"0":
+                    cursor, found = run(node.call((b"SCAN", cursor or 0, *options), False))
+                    yield [key.decode("latin-1") for key in found]
         except _FAILURES as error:
-            raise self._explain(error) from error
+            raise self._failed(error) from error
 
-    def _explain(self, error: Exception) -> StoreError:
-        cause = f"{type(error).__name__}: {error}"
-        fix = next((fix for words, fix in _FIXES.items() if re.search(words, cause, re.I)), "")
-        fix = fix.format(source=self._source, prefix=self.prefix)
-        return StoreError(f"Redis failed with {cause}", fix)
+    def _records(self, keys: Sequence[str]) -> list[Record]:
+        values = zip(keys, run(self._get(keys, False)), strict=True)
+        return [unpack_record(key, value) for key, value in values if value]
+
+    async def _get(self, keys: Sequence[str], is_async: bool) -> list[bytes | None]:
+        replies = await self._in_batches(keys, lambda batch: (b"MGET", *batch), is_async)
+        return [value for reply in replies for value in reply]
+
+    async def _in_batches(
+        self,
+        items: Sequence[T],
+        command_for: Callable[[Sequence[T]], Command],
+        is_async: bool,
+        script: Script | None = None,
+    ) -> list[Any]:
+        """Run a command on many counters, in one round trip for each batch and node."""
+        replies = []
+        try:
+            for start in range(0, len(items), _BATCH):
+                batch = items[start : start + _BATCH]
+                replies += await self._send_batch(batch, command_for, is_async, script)
+        except _FAILURES as error:
+            raise self._failed(error) from error
+        return replies
+
+    async def _send_batch(
+        self,
+        batch: Sequence[T],
+        command_for: Callable[[Sequence[T]], Command],
+        is_async: bool,
+        script: Script | None,
+    ) -> list[Any]:
+        if not self._is_sharded:
+            try:
+                return [await self._server.call(command_for(batch), is_async, script)]
+            except ResponseError as error:
+                if not is_cross_slot(error):
+                    raise
+                self._is_sharded = True
+        commands = [command_for([item]) for item in batch]
+        replies = await self._server.exchange(commands, is_async)
+        for position, reply in enumerate(replies):
+            if isinstance(reply, ResponseError):
+                # It didn't run. Sent alone, it follows a redirect, loads its script, or raises.
+                replies[position] = await self._server.call(commands[position], is_async, script)
+        return replies
+
+    def _failed(self, error: Exception, wrote_nothing: bool = False) -> StoreError:
+        if isinstance(error, ResponseError):
+            # The server may have been demoted, and only new connections find its successor.
+            self._server.close()
+        return StoreError(*explain(error, self._config), wrote_nothing=wrote_nothing)
