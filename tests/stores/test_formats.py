@@ -51,9 +51,10 @@ def algorithm(request, store, clock):
 def test_a_redis_key(algorithm, redis_server):
     key, value = GOLDEN[algorithm]
     client = redis_server.client
-    assert {key.decode(): client.get(key) for key in client.scan_iter()} == {
-        key: bytes.fromhex(value)
-    }
+    assert {each.decode() for each in client.scan_iter()} == {key, "rlg:blocked"}
+    assert client.get(key) == bytes.fromhex(value)
+    # The end of the lockout, and one period more.
+    assert client.zrange("rlg:blocked", 0, -1, withscores=True) == [(key.encode(), START + 662_000)]
 
 
 @pytest.mark.stores("redis")
