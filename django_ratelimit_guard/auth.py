@@ -8,7 +8,8 @@ from django.http import HttpRequest, HttpResponse
 
 from .login import devices
 from .login.backend import aguarded, guarded
-from .login.resets import may_send_mail
+from .login.mails import count_mails
+from .login.signin import is_being_served, trust_after
 
 
 class GuardedBackendMixin:
@@ -30,24 +31,13 @@ class GuardedModelBackend(GuardedBackendMixin, ModelBackend):
 class GuardedPasswordResetForm(PasswordResetForm):
     """Counts the mails that are really sent. Past the limit it sends nothing, and says nothing."""
 
-    _request: HttpRequest | None = None
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        count_mails(self, None)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        self._request = kwargs.get("request")
+        count_mails(self, kwargs.get("request"))
         super().save(*args, **kwargs)
-
-    def send_mail(
-        self,
-        subject_template_name: str,
-        email_template_name: str,
-        context: dict[str, Any],
-        from_email: str | None,
-        to_email: str,
-        html_email_template_name: str | None = None,
-    ) -> None:
-        if may_send_mail(self._request, to_email):
-            templates = subject_template_name, email_template_name
-            super().send_mail(*templates, context, from_email, to_email, html_email_template_name)
 
 
 class TrustDeviceMixin:
@@ -56,6 +46,11 @@ class TrustDeviceMixin:
     request: HttpRequest
 
     def form_valid(self, form: Any) -> HttpResponse:
+        old_password = form.user.password
         response: HttpResponse = super().form_valid(form)  # type: ignore[misc]
-        devices.trust(self.request, response, form.user)
+        entry = devices.after_reset(form.user, old_password)
+        if is_being_served(self.request):  # Then this must follow the cookie of a login().
+            trust_after(self.request, form.user, entry)
+        else:
+            devices.set_cookie(self.request, response, entry)
         return response

@@ -1,4 +1,4 @@
-"""django.contrib.auth.urls, with login and password reset guarded."""
+"""django.contrib.auth.urls, with login, password change and password reset guarded."""
 
 from django.contrib.auth import urls, views
 from django.urls import URLPattern
@@ -6,7 +6,8 @@ from django.urls import URLPattern
 from .auth import GuardedPasswordResetForm, TrustDeviceMixin
 from .decorators import Decorator
 from .login.decorators import guard_login
-from .login.resets import ResetRule
+from .login.guards import SiteGuardRule
+from .login.known.django import PASSWORD_CHANGE, RESET
 
 
 @guard_login
@@ -15,7 +16,12 @@ class LoginView(views.LoginView):
         return [*super().get_template_names(), "django_ratelimit_guard/login.html"]
 
 
-@Decorator(ResetRule(field=None, on_error=None))
+@Decorator(SiteGuardRule(PASSWORD_CHANGE, on_error=None))
+class PasswordChangeView(views.PasswordChangeView):
+    pass
+
+
+@Decorator(SiteGuardRule(RESET, on_error=None))
 class PasswordResetView(views.PasswordResetView):
     form_class = GuardedPasswordResetForm
 
@@ -26,6 +32,7 @@ class PasswordResetConfirmView(TrustDeviceMixin, views.PasswordResetConfirmView)
 
 _GUARDED = {
     "login": LoginView.as_view(),
+    "password_change": PasswordChangeView.as_view(),
     "password_reset": PasswordResetView.as_view(),
     "password_reset_confirm": PasswordResetConfirmView.as_view(),
 }

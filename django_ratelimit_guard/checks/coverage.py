@@ -1,110 +1,64 @@
 """Which rules guard each URL, for the system checks and `ratelimit_routes`."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django.apps import apps
-from django.conf import settings
 from django.urls import Resolver404, resolve
-from django.utils.module_loading import import_string
 
 from ..core.callables import lineage
+from ..login import table
+from ..login.automatic import guards_in_force
+from ..login.backend import has_guarded_backend
+from ..login.guards import SiteGuardRule
+from ..login.signin import Guard
 from ..serving.rulemap import Entry, RuleMap, get_rule_map
 from ..serving.rules import Rule
-from ..urlconf.routes import (
-    OUR_MIDDLEWARE,
-    Route,
-    all_routes,
-    middleware_position,
-    position_of,
-    view_class,
-)
-from ..urlconf.scopes import decorations_of
+from ..urlconf.routes import OUR_MIDDLEWARE, Route, all_routes, middleware_position
+from ..urlconf.views import decorator_rules, form_of, methods_of
 
-_BACKENDS = "django.contrib.auth.backends"
-_PURPOSES = {
-    "django.contrib.auth.views.LoginView": "login",
-    "rest_framework.authtoken.views.ObtainAuthToken": "login",
-    "rest_framework_simplejwt.views.TokenObtainPairView": "login",
-    "rest_framework_simplejwt.views.TokenObtainSlidingView": "login",
-    "allauth.account.views.LoginView": "login",
-    "django.contrib.auth.views.PasswordResetView": "reset",
-    "allauth.account.views.PasswordResetView": "reset",
-}
+__all__ = ["AUTO", "Coverage", "entries_for", "methods_of", "route_coverage"]
+
+AUTO = "auto"
 
 
 class Coverage(NamedTuple):
     route: Route
     # Each with its source: the pattern in RULES, "decorator", or as in "decorator on post()".
     rules: list[tuple[str, Rule]]
-    purpose: str | None  # "login" or "reset", when the view is one.
-    unguarded: bool  # It has a purpose, and no guard for it. A general limit is no guard.
+    # What the guards among those rules come to on this view, and the automatic guards.
+    guards: list[tuple[str, Guard]]
+    purposes: list[str]  # Of "login", "verification" and "reset", those that the table lists.
+    unguarded: list[str]  # Those of them that have no guard. A general limit is no guard.
 
 
 def route_coverage() -> list[Coverage]:
     """Every URL that a request can reach, in the URLconf's order."""
-    rule_map = RuleMap({}) if middleware_position(OUR_MIDDLEWARE) is None else get_rule_map()
-    by_backend = has_guarded_backend()
-    found: dict[str, Coverage] = {}
+    routes: dict[str, Route] = {}
     for route in all_routes():
-        if route.pattern not in found:  # A later one of the same pattern is never reached.
-            rules = [*_from_rule_map(rule_map, route), *_from_decorators(route.view)]
-            guarded = {rule.purpose for _, rule in rules} | {"login" if by_backend else None}
-            if "django_ratelimit_guard.auth.GuardedPasswordResetForm" in lineage(_form(route.view)):
-                guarded.add("reset")
-            purpose = _purpose(route.view)
-            unguarded = purpose is not None and purpose not in guarded
-            found[route.pattern] = Coverage(route, rules, purpose, unguarded)
-    return list(found.values())
+        routes.setdefault(route.pattern, route)  # A later one of the same pattern is never reached.
+    has_middleware, has_backend = middleware_position(OUR_MIDDLEWARE), has_guarded_backend()
+    return [_cover(route, has_middleware is not None, has_backend) for route in routes.values()]
 
 
-def has_guarded_backend() -> bool:
-    return _guarded_position() is not None
-
-
-def backend_ahead_of_guarded() -> str | None:
-    """One that checks the users' passwords before the guarded backend is asked."""
-    for path in settings.AUTHENTICATION_BACKENDS[: _guarded_position() or 0]:
-        bases = lineage(import_string(path))
-        if f"{_BACKENDS}.ModelBackend" in bases and f"{_BACKENDS}.RemoteUserBackend" not in bases:
-            return str(path)
-    return None
-
-
-def _guarded_position() -> int | None:
-    # The default backend can't even be imported on a site without the auth app.
-    backends = settings.AUTHENTICATION_BACKENDS if apps.is_installed("django.contrib.auth") else ()
-    return position_of("django_ratelimit_guard.auth.GuardedBackendMixin", backends)
-
-
-def admin_site_of_login(view: Any) -> Any:
-    """The AdminSite, if this is its login view."""
-    method = inspect.unwrap(view, stop=inspect.ismethod)
-    site = getattr(method, "__self__", None)
-    is_site = "django.contrib.admin.sites.AdminSite" in lineage(type(site))
-    return site if is_site and method.__name__ == "login" else None
-
-
-def methods_of(view: Any) -> dict[str, Any]:
-    """The methods of the view's class that requests go to."""
-    cls = view_class(view)
-    actions = getattr(view, "actions", None) or {}  # Of a DRF viewset.
-    names = ["dispatch", *(actions.values() or getattr(cls, "http_method_names", ()))]
-    return {name: getattr(cls, name) for name in names if hasattr(cls, name)}
-
-
-def _purpose(view: Any) -> str | None:
-    if admin_site_of_login(view):
-        return "login"
-    bases = lineage(view_class(view))
-    return next((purpose for base, purpose in _PURPOSES.items() if base in bases), None)
-
-
-def _form(view: Any) -> object:
-    own = getattr(view_class(view), "form_class", None)
-    return getattr(view, "view_initkwargs", {}).get("form_class", own)
+def _cover(route: Route, has_middleware: bool, has_backend: bool) -> Coverage:
+    view, rule_map = route.view, get_rule_map() if has_middleware else RuleMap({})
+    rules = [*_from_rule_map(rule_map, route), *decorator_rules(view)]
+    guards = [
+        (source, guard)
+        for source, rule in rules
+        if isinstance(rule, SiteGuardRule)
+        for guard in rule.guards_on(view)
+    ]
+    if has_middleware:
+        replaced = {guard.purpose for _, guard in guards}
+        guards += [(AUTO, guard) for guard in guards_in_force(view, route.names, replaced)]
+    guarded = {guard.purpose for _, guard in guards} | {"device", "login" if has_backend else ""}
+    if "django_ratelimit_guard.auth.GuardedPasswordResetForm" in lineage(form_of(view)):
+        guarded.add("reset")
+    listed = dict.fromkeys(guard.purpose for guard in table.guards_of(view))
+    purposes = [purpose for purpose in listed if purpose != "device"]
+    return Coverage(route, rules, guards, purposes, [p for p in purposes if p not in guarded])
 
 
 def entries_for(rule_map: RuleMap, route: Route) -> Iterator[Entry]:
@@ -119,7 +73,7 @@ def _from_rule_map(rule_map: RuleMap, route: Route) -> Iterator[tuple[str, Rule]
         if rule:
             yield pattern, rule
         is_one_of_its_paths = pattern in rule_map.paths and pattern != route.pattern
-        if not (is_one_of_its_paths or (rule and (rule.methods or rule.when))):
+        if not (is_one_of_its_paths or (rule and (rule.methods or rule.when or rule.purpose))):
             return
 
 
@@ -128,11 +82,3 @@ def _leads_to(path: str, route: Route) -> bool:
         with suppress(Resolver404):
             return resolve(path).func is route.view
     return False
-
-
-def _from_decorators(view: Any) -> list[tuple[str, Rule]]:
-    sources = dict.fromkeys(reversed(decorations_of(view)), "decorator")
-    for name, method in methods_of(view).items():
-        for decoration in reversed(decorations_of(method)):
-            sources.setdefault(decoration, f"decorator on {name}()")
-    return [(source, each.rule) for each, source in sources.items()]

@@ -1,28 +1,45 @@
 """Checks of the guards and the guarded backend."""
 
-from contextlib import suppress
-from typing import Any
-
+from django.conf import settings
 from django.db import connections
+from django.utils.module_loading import import_string
 
+from ..conf import get_config
 from ..core.callables import lineage
 from ..core.choices import suggest
+from ..login import table
+from ..login.automatic import is_turned_off
+from ..login.backend import position_of_guarded_backend
+from ..login.guards import Login
+from ..login.resets import Reset
+from ..login.users import BASIC_AUTH
 from ..transactions import counter_alias
-from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position, view_class
-from .coverage import Coverage, admin_site_of_login, backend_ahead_of_guarded, has_guarded_backend
+from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position
+from ..urlconf.views import inputs_if_without, is_api_view, option_of
+from .coverage import AUTO, Coverage
 from .messages import Messages, message
 from .settings import ADD_MIDDLEWARE
 
-_BASIC_AUTH = "rest_framework.authentication.BasicAuthentication"
-_GUARDS = {"login": "guard_login", "reset": "guard_password_reset"}
+_BACKENDS = "django.contrib.auth.backends"
+# For each purpose: the check's id, the decorator, and what to call such a view.
+_GUARDS = {
+    "login": ("W003", "guard_login", "login view"),
+    "reset": ("W004", "guard_password_reset", "reset view"),
+    "verification": ("W019", "guard_verification", "check of a password or code"),
+}
 
 
 def at_startup() -> Messages:
-    if not has_guarded_backend():
+    if get_config().auto_guard and middleware_position(OUR_MIDDLEWARE) is None:
+        yield message("E017", "AUTO_GUARD does nothing without the middleware.", ADD_MIDDLEWARE)
+    if (position := position_of_guarded_backend()) is None:
         return
-    if path := backend_ahead_of_guarded():
-        text = f"{path} checks each password before the guarded backend can refuse it."
-        yield message("E014", text, "Put the guarded backend first in AUTHENTICATION_BACKENDS.")
+    for path in settings.AUTHENTICATION_BACKENDS[:position]:
+        bases = lineage(import_string(path))
+        if f"{_BACKENDS}.ModelBackend" in bases and f"{_BACKENDS}.RemoteUserBackend" not in bases:
+            text = f"{path} checks each password before the guarded backend can refuse it."
+            yield message("E014", text, "Put the guarded backend first in AUTHENTICATION_BACKENDS.")
+            break
     if middleware_position(OUR_MIDDLEWARE) is None:
         text = "A guarded authentication backend needs the middleware, which answers 429 for it."
         yield message("E012", text, ADD_MIDDLEWARE)
@@ -39,49 +56,71 @@ def at_startup() -> Messages:
 def with_urls(coverage: list[Coverage]) -> Messages:
     for each in coverage:
         yield from _missing_fields(each)
+    if get_config().auto_guard:
+        yield from _moved_views()
 
 
 def for_deployment(coverage: list[Coverage]) -> Messages:
-    for route, _, purpose, unguarded in coverage:
-        if purpose and unguarded:
-            guard, entry = _GUARDS[purpose], route.names[0] if route.names else route.pattern
-            yield message(
-                "W003" if purpose == "login" else "W004",
-                f"The {purpose} view at {route.pattern} is not guarded.",
-                f"Add {entry!r}: {guard}() to RULES, or decorate the view with @{guard}.",
-            )
-        accepted = getattr(view_class(route.view), "authentication_classes", ()) if purpose else ()
-        if any(_BASIC_AUTH in lineage(each) for each in accepted) and not has_guarded_backend():
-            text = f"Basic auth at {route.pattern} checks passwords that no guard counts."
-            yield message("W009", text, "Use GuardedModelBackend, or remove BasicAuthentication.")
+    for each in coverage:
+        yield from _unguarded(each)
+    if position_of_guarded_backend() is None:
+        yield from _basic_auth(coverage)
+    if not get_config().auto_guard:  # Otherwise every run of the checks has named them.
+        yield from _moved_views()
+
+
+def _unguarded(coverage: Coverage) -> Messages:
+    pattern, names, _ = coverage.route
+    for purpose in coverage.unguarded:
+        code, guard, what = _GUARDS[purpose]
+        hint = (
+            f"Set RATELIMIT_GUARD['AUTO_GUARD'] to True, add {(*names, pattern)[0]!r}: {guard}() "
+            f"to RULES, or decorate the view with @{guard}."
+        )
+        if get_config().auto_guard and is_turned_off(names):
+            hint = f"None under {names[0]!r} in RULES turns its guard off. Remove that entry."
+        yield message(code, f"The {what} at {pattern} is not guarded.", hint)
+
+
+def _moved_views() -> Messages:
+    for text in table.problems():
+        hint = "This version of the package is not one that we know. Guard its views yourself."
+        yield message("W020", text, hint)
+
+
+def _basic_auth(coverage: list[Coverage]) -> Messages:
+    """With AUTO_GUARD every other door is shut, so we name this one wherever it is, but once."""
+    is_automatic = get_config().auto_guard
+    patterns = [
+        each.route.pattern
+        for each in coverage
+        if (is_automatic or {"login", "reset"} & {*each.purposes}) and _takes_basic_auth(each)
+    ]
+    if is_automatic and len(patterns) > 1:
+        patterns = [f"{patterns[0]} and other URLs"]
+    for pattern in patterns:
+        text = f"Basic auth at {pattern} checks passwords that no guard counts."
+        yield message("W009", text, "Use GuardedModelBackend, or remove BasicAuthentication.")
+
+
+def _takes_basic_auth(coverage: Coverage) -> bool:
+    accepted = option_of(coverage.route.view, "authentication_classes")
+    return isinstance(accepted, list | tuple) and any(BASIC_AUTH in lineage(c) for c in accepted)
 
 
 def _missing_fields(coverage: Coverage) -> Messages:
     pattern, _, view = coverage.route
-    for source, rule in coverage.rules:
-        field = getattr(rule, "field", None)
+    for source, guard in coverage.guards:
+        fields = guard.fields if isinstance(guard, Login) else []
+        fields = [guard.field] if isinstance(guard, Reset) and guard.field else fields
         # A guard on a prefix may cover other forms than the one that it is meant for.
-        is_meant = not source.endswith("*") or rule.purpose == coverage.purpose
-        if field and is_meant and (inputs := _inputs_if_without(field, view)):
+        is_meant = not source.endswith("*") or guard.purpose in coverage.purposes
+        if fields and is_meant and (inputs := inputs_if_without(fields, view)):
+            # Only the site's own guard on a form is sure to be a mistake.
             yield message(
-                "E011",
-                f"The guard at {pattern} reads the field {field!r}, which the view's form lacks.",
-                f"field= is the name of the posted input. {suggest(field, inputs)}",
+                "W024" if source == AUTO or is_api_view(view) else "E011",
+                f"The guard at {pattern} reads the field {fields[0]!r}, which the view's form "
+                "lacks.",
+                f"Name the posted input with field=, in a guard on the view or in RULES. "
+                f"{suggest(fields[0], inputs)}",
             )
-
-
-def _inputs_if_without(field: str, view: Any) -> list[str]:
-    """The inputs of the view's form, if it has a form and that lacks this one."""
-    with suppress(Exception):  # It has none, or can't make it without a request.
-        if site := admin_site_of_login(view):
-            from django.contrib.auth.forms import AuthenticationForm
-
-            form_class, prefix = site.login_form or AuthenticationForm, None
-        else:
-            instance = view_class(view)(**view.view_initkwargs)
-            form_class, prefix = instance.get_form_class(), instance.get_prefix()
-        # Made only when in doubt, since a form may add fields, and may query, as it is made.
-        if field not in form_class.base_fields or prefix or form_class.prefix:
-            inputs = [each.html_name for each in form_class(prefix=prefix)]
-            return [] if field in inputs else inputs
-    return []

@@ -1,13 +1,111 @@
 """AUTO_GUARD: the guards that the middleware puts on the views that we recognise."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 from django.http import HttpRequest
 
+from ..conf import get_config
+from ..serving.rulemap import get_rule_map
 from ..serving.rules import Rule
+from ..urlconf.routes import all_routes, view_class
+from ..urlconf.views import arguments_of, decorator_rules
+from . import devices, table
+from .backend import has_guarded_backend
+from .guards import GuardRule, SiteGuardRule
+from .signin import Guard, SignIn
+from .verification import KeepKnown, Verification
 
 
 def automatic_guards(request: HttpRequest, view: Any) -> Sequence[Rule]:
     """It runs on the event loop for every request to a view, so it must not block."""
-    return ()
+    return _rules_for(view)
+
+
+@table.per_site
+def _rules_for(view: Any) -> Sequence[Rule]:
+    # Without AUTO_GUARD nothing is counted here, but a guard elsewhere relies on known devices.
+    is_wanted = get_config().enabled and table.is_known(view) and _site_guards_logins()
+    return (AutomaticRule(view),) if is_wanted else ()
+
+
+class AutomaticRule(GuardRule):
+    def __init__(self, view: Any) -> None:
+        super().__init__()
+        self.view = view
+
+    @cached_property
+    def _decorated(self) -> set[str]:
+        return purposes_of((rule for _, rule in decorator_rules(self.view)), self.view)
+
+    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
+        names = []
+        if (match := request.resolver_match) and match.url_name:
+            names = [match.view_name, ":".join([*match.app_names, match.url_name])]
+        guards = guards_in_force(self.view, names, self._decorated | signin.replaced)
+        signin.replaced.update(guard.purpose for guard in guards)
+        for guard in guards:
+            if guard.mixin is not None:
+                _mix_in(self.view, guard.mixin)
+        return guards
+
+
+def guards_in_force(view: Any, url_names: Iterable[str], replaced: Collection[str]) -> list[Guard]:
+    """What the middleware applies, given the purposes for which the site has its own guard."""
+    left = [guard for guard in table.guards_of(view) if guard.purpose not in replaced]
+    if get_config().auto_guard and not is_turned_off(url_names):
+        return left
+    keep_known = [
+        KeepKnown(user=guard.user, methods=guard.methods, when=_has_cookie)
+        for guard in left
+        if isinstance(guard, Verification) and guard.secret == "password"
+    ]
+    return [*keep_known, *(guard for guard in left if guard.purpose == "device")]
+
+
+def is_turned_off(url_names: Iterable[str]) -> bool:
+    entries = get_rule_map().names
+    return any(name in entries and entries[name].rule is None for name in url_names)
+
+
+def purposes_of(rules: Iterable[Rule], view: Any) -> set[str]:
+    own = [rule for rule in rules if isinstance(rule, SiteGuardRule)]
+    return {guard.purpose for rule in own for guard in rule.guards_on(view)}
+
+
+@table.per_site
+def _site_guards_logins() -> bool:
+    if get_config().auto_guard or has_guarded_backend():
+        return True
+    rules = [entry.rule for entry in get_rule_map().entries]
+    rules += [rule for route in all_routes() for _, rule in decorator_rules(route.view)]
+    return any(rule and rule.purpose == "login" for rule in rules)
+
+
+def _has_cookie(request: HttpRequest) -> bool:
+    return devices.COOKIE in request.COOKIES
+
+
+_mixed: list[dict[str, Any]] = []
+
+
+def _mix_in(view: Any, mixin: type) -> None:
+    """Have this URL's view run as a subclass with the mixin, inside whatever decorates it.
+
+    as_view() sets each of its arguments on the new instance, and __class__ can be one of them.
+    The package's own class, and every other URL that uses it, stay as they are.
+    """
+    cls, arguments = view_class(view), arguments_of(view)
+    if "__class__" not in arguments and cls and not issubclass(cls, mixin):
+        names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+        arguments["__class__"] = type(cls)(cls.__name__, (mixin, cls), names)
+        _mixed.append(arguments)
+
+
+@receiver(setting_changed)
+def _unmix(**kwargs: Any) -> None:
+    while _mixed:
+        _mixed.pop().pop("__class__", None)

@@ -9,13 +9,17 @@ from inspect import signature
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
 from ..conf import get_config
-from ..serving.state import RequestState, state_of
-from .guards import LoginAttempt, accept, charge_call, guarded_request
+from ..urlconf.routes import position_of
+from .attempts import accept, charge_call
+from .recovery import reset_url
+from .signin import LoginAttempt, SignIn, request_behind, signin_of
 
 
 @dataclass
@@ -23,7 +27,7 @@ class _Call:
     """One call of django.contrib.auth.authenticate(), on its way through the backends."""
 
     identity: int  # A hash of the request and the credentials.
-    state: RequestState
+    signin: SignIn
     attempt: LoginAttempt
     seen_by: set[type] = field(default_factory=set)
 
@@ -32,6 +36,16 @@ class _Call:
 _open_call: ContextVar[_Call | None] = ContextVar("open_call", default=None)
 # A backend reaches itself again through super(), and from aauthenticate() to authenticate().
 _inside = ContextVar("inside", default=False)
+
+
+def has_guarded_backend() -> bool:
+    return position_of_guarded_backend() is not None
+
+
+def position_of_guarded_backend() -> int | None:
+    # The default backend can't even be imported on a site without the auth app.
+    backends = settings.AUTHENTICATION_BACKENDS if apps.is_installed("django.contrib.auth") else ()
+    return position_of("django_ratelimit_guard.auth.GuardedBackendMixin", backends)
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,25 +93,25 @@ def _after(call: _Call | None, user: object) -> None:
     if call and user is None:
         _open_call.set(call)
     elif call:
-        accept(call.attempt, call.state)
+        accept(call.signin, call.attempt, user)
 
 
 @sensitive_variables()
 def _admit(backend: type, request: Any, credentials: dict[str, Any]) -> _Call:
     """Charge the call, unless an earlier backend has. Raises PermissionDenied to refuse it."""
-    if not hasattr(request, "META"):  # OAuth libraries pass request objects of their own.
-        request = guarded_request()
-    fields = "username", str(get_user_model().USERNAME_FIELD), "email", "login"
+    request = request_behind(request)
+    fields = "username", str(get_user_model().USERNAME_FIELD), "email", "login", "phone"
     names = (str(credentials[each]) for each in fields if credentials.get(each) is not None)
     name = next(filter(None, names), "")
     identity = hash((id(request), name, str(credentials["password"])))
     call = _open_call.get()
     _open_call.set(None)
     if call is None or call.identity != identity or backend in call.seen_by:
-        state = RequestState() if request is None else state_of(request)
-        call = _Call(identity, state, charge_call(request, state, name))
+        signin = signin_of(request)
+        call = _Call(identity, signin, charge_call(signin, name))
     if not call.attempt.decision.allowed:
-        call.state.refusal = call.attempt.decision
+        call.signin.state.refusal = call.attempt.decision
+        call.signin.reset_url = request and reset_url(request)
         raise PermissionDenied
     call.seen_by.add(backend)
     return call

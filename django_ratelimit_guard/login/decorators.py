@@ -1,29 +1,83 @@
-"""guard_login and guard_password_reset."""
+"""guard_login, guard_verification and guard_password_reset."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from django.core.exceptions import ImproperlyConfigured
 
+from ..core.callables import require_sync
 from ..decorators import Decorator, View, makes_rules
-from ..serving.rules import Succeeded
-from .guards import LoginRule
-from .resets import ResetRule
+from ..serving.rules import Succeeded, When
+from .guards import Login, SiteGuardRule
+from .resets import Reset
+from .signin import Guard
+from .verification import Verification
+
+
+class _Unsaid(str):
+    """A default that the table of known views may overrule."""
+
+
+_USERNAME = _Unsaid("username")
 
 
 @overload
 def guard_login(
-    field: str = "username", succeeded: Succeeded | None = None, on_error: str | None = None
+    field: str | Sequence[str] = "username",
+    succeeded: Succeeded | None = None,
+    on_error: str | None = None,
+    *,
+    when: When | None = None,
+    challenge: bool | None = None,
 ) -> Decorator: ...
 @overload
 def guard_login(field: View, /) -> View: ...
 @makes_rules
 def guard_login(
-    field: Any = "username", succeeded: Succeeded | None = None, on_error: str | None = None
+    field: Any = _USERNAME,
+    succeeded: Succeeded | None = None,
+    on_error: str | None = None,
+    *,
+    when: When | None = None,
+    challenge: bool | None = None,
 ) -> Any:
     """Count failed logins under LOGIN_LIMITS. `field` is the posted input with the name."""
     if callable(field):
-        return guard_login("username", succeeded, on_error)(field)
-    return Decorator(LoginRule(_field_name(field), succeeded, on_error))
+        return guard_login(_USERNAME, succeeded, on_error, when=when, challenge=challenge)(field)
+    if challenge is not None and not isinstance(challenge, bool):
+        raise ImproperlyConfigured(f"challenge={challenge!r} must be True, False or None.")
+    several = field if field and isinstance(field, list | tuple) else [field]
+    fields = None if field is _USERNAME else tuple(map(_field_name, several))
+    return _decorator(Login(), on_error, when, succeeded, fields=fields, challenge=challenge)
+
+
+@overload
+def guard_verification(
+    secret: str = "password",
+    user: Callable[[Any], object] | None = None,
+    succeeded: Succeeded | None = None,
+    when: When | None = None,
+    on_error: str | None = None,
+) -> Decorator: ...
+@overload
+def guard_verification(secret: View, /) -> View: ...
+@makes_rules
+def guard_verification(
+    secret: Any = "password",
+    user: Callable[[Any], object] | None = None,
+    succeeded: Succeeded | None = None,
+    when: When | None = None,
+    on_error: str | None = None,
+) -> Any:
+    """Count wrong answers for one secret of a user who is already known, under VERIFY_LIMITS."""
+    if callable(secret):
+        return guard_verification("password", user, succeeded, when, on_error)(secret)
+    if not isinstance(secret, str) or not secret.strip():
+        raise ImproperlyConfigured(f"secret={secret!r} must be a word for it, such as 'code'.")
+    if user is not None:
+        require_sync("user", user)
+    guard = Verification(secret=secret.strip().lower())
+    return _decorator(guard, on_error, when, succeeded, user=user)
 
 
 @overload
@@ -35,7 +89,17 @@ def guard_password_reset(field: Any = "email", on_error: str | None = None) -> A
     """Count every POST under RESET_LIMITS. `field` is the posted input with the address."""
     if callable(field):
         return guard_password_reset("email", on_error)(field)
-    return Decorator(ResetRule(_field_name(field), on_error))
+    return Decorator(SiteGuardRule(Reset(field=_field_name(field)), on_error))
+
+
+def _decorator(
+    guard: Guard, on_error: str | None, when: When | None, succeeded: Succeeded | None, **said: Any
+) -> Decorator:
+    if when is not None:
+        require_sync("when", when)
+    if succeeded is not None:
+        require_sync("succeeded", succeeded, "request, response")
+    return Decorator(SiteGuardRule(guard, on_error, when=when, succeeded=succeeded, **said))
 
 
 def _field_name(field: object) -> str:

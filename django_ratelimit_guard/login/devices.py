@@ -2,25 +2,33 @@
 
 import hashlib
 import time
-import unicodedata
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core import signing
-from django.core.exceptions import FieldError, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.crypto import constant_time_compare, get_random_string
+from django.utils.crypto import constant_time_compare, get_random_string, salted_hmac
+
+from ..serving.limits import Limit
+from . import names
 
 COOKIE = "ratelimit_device"
 MAX_AGE = 180 * 86_400
 MAX_ACCOUNTS = 8
-MAX_NAME = 320
 
 _SALT = "django_ratelimit_guard.device"
 
+# A device's id may start with one of these, to say how the browser became known.
+_BY_RESET = "reset-"
+_BY_PASSWORD_ALONE = "password-"
 
-class _Entry(NamedTuple):
+# This refuses nothing. It remembers for a week which passwords a reset link has set.
+_SET_BY_RESET = Limit("100/7d", "header:Reset", name="reset-finished", algorithm="sliding")
+
+
+class Entry(NamedTuple):
     """One account in the cookie. The last two are hashes, so it shows no name or password."""
 
     user: str
@@ -29,6 +37,10 @@ class _Entry(NamedTuple):
     name: str
     password: str
 
+    @property
+    def owes_a_code(self) -> bool:
+        return self.device.startswith(_BY_PASSWORD_ALONE)
+
 
 class KnownDevice(NamedTuple):
     user: Any
@@ -36,32 +48,47 @@ class KnownDevice(NamedTuple):
     generation: str  # Devices of one generation share a budget.
 
 
-def clean_name(name: str) -> str:
-    """As the login form cleans it. Not folded: a look-alike is another account."""
-    name = name.strip()
-    return unicodedata.normalize("NFKC", name) if len(name) <= MAX_NAME else ""
-
-
-def recognise(request: HttpRequest, name: str) -> KnownDevice | None:
+def recognise(request: HttpRequest, name: str, owns: names.Owns | None) -> KnownDevice | None:
     """The account that this browser is known for under this name, if there is one."""
-    name, entries = clean_name(name), {entry.user: entry for entry in _read(request)}
+    name, entries = names.clean(name), {entry.user: entry for entry in _read(request)}
     if not name or not entries:
         return None
-    try:
-        for user in get_user_model()._default_manager.filter(pk__in=entries):
-            entry = entries.get(str(user.pk))
-            if entry and _has_same_password(entry, user) and _goes_by(entry, user, name):
+    for user in get_user_model()._default_manager.filter(pk__in=entries):
+        if (entry := entries.get(str(user.pk))) and _has_same_password(entry, user):
+            has_proved = entry.name == _tag(entry.device, name)
+            if names.is_own(user, name, owns, has_proved):
                 return KnownDevice(user, entry.device, _generation(user, name))
-    except (ValueError, FieldError):  # A name that the database refuses, or an email in no column.
-        pass
     return None
 
 
-def trust(request: HttpRequest, response: HttpResponseBase, user: Any, name: str = "") -> None:
-    """Make this browser known for a user, who has just proved to be that user."""
-    device = get_random_string(12)
-    tags = _tag(device, clean_name(name)), _tag(device, user.get_session_auth_hash())
-    new = _Entry(str(user.pk), device, int(time.time()), *tags)
+def entry_of(request: HttpRequest, user: Any) -> Entry | None:
+    """The user's entry in this browser's cookie, if it is still good."""
+    if not hasattr(user, "get_session_auth_hash"):
+        return None
+    own = (entry for entry in _read(request) if entry.user == str(user.pk))
+    return next((entry for entry in own if _has_same_password(entry, user)), None)
+
+
+def after_login(user: Any, name: str = "", owes_a_code: bool = False) -> Entry:
+    return _new_entry(user, _BY_PASSWORD_ALONE * owes_a_code + get_random_string(12), name)
+
+
+def after_reset(user: Any, old_password: str) -> Entry:
+    """A double click sets the password twice, with two salts, and either hash may be the last.
+
+    So both requests give the device the same id, and each notes its hash under that id.
+    """
+    link = salted_hmac(_SALT, f"{user.pk} {old_password}", algorithm="sha256").hexdigest()[:12]
+    entry = _new_entry(user, _BY_RESET + link, "")
+    _SET_BY_RESET.hit(entry.password)
+    return entry
+
+
+def after_password_change(entry: Entry, user: Any) -> Entry:
+    return entry._replace(password=_tag(entry.device, user.get_session_auth_hash()))
+
+
+def set_cookie(request: HttpRequest, response: HttpResponseBase, new: Entry) -> None:
     entries = [new, *(entry for entry in _read(request) if entry.user != new.user)]
     response.set_cookie(
         COOKIE,
@@ -74,9 +101,14 @@ def trust(request: HttpRequest, response: HttpResponseBase, user: Any, name: str
     )
 
 
-def _read(request: HttpRequest) -> list[_Entry]:
+def _new_entry(user: Any, device: str, name: str) -> Entry:
+    tags = _tag(device, names.clean(name)), _tag(device, user.get_session_auth_hash())
+    return Entry(str(user.pk), device, int(time.time()), *tags)
+
+
+def _read(request: HttpRequest) -> list[Entry]:
     try:
-        entries = [_Entry(*each) for each in signing.loads(request.COOKIES[COOKIE], salt=_SALT)]
+        entries = [Entry(*each) for each in signing.loads(request.COOKIES[COOKIE], salt=_SALT)]
         for entry in entries:  # The cookie may be older than the user model.
             get_user_model()._meta.pk.to_python(entry.user)
     except (KeyError, signing.BadSignature, ValidationError, ValueError, TypeError):
@@ -88,34 +120,21 @@ def _tag(device: str, text: str) -> str:
     return hashlib.sha256(f"{device}:{text}".encode(errors="surrogatepass")).hexdigest()[:24]
 
 
-def _has_same_password(entry: _Entry, user: Any) -> bool:
+def _has_same_password(entry: Entry, user: Any) -> bool:
     hashes = [user.get_session_auth_hash(), *user.get_session_auth_fallback_hash()]
-    return any(constant_time_compare(entry.password, _tag(entry.device, each)) for each in hashes)
-
-
-def _goes_by(entry: _Entry, user: Any, name: str) -> bool:
-    if name == str(user.get_username()):
+    tags = [_tag(entry.device, each) for each in hashes]
+    if any(constant_time_compare(entry.password, tag) for tag in tags):
         return True
-    email_field = user.get_email_field_name()
-    is_earned = entry.name == _tag(entry.device, name)
-    is_own_email = name == getattr(user, email_field, None)
-    if not (is_earned or is_own_email):
+    if not entry.device.startswith(_BY_RESET):
         return False
-    # Users choose their own email and can give up a name, so it may be somebody else's.
-    if _is_anothers(user, user.USERNAME_FIELD, name):
-        return False
-    return (is_earned and is_own_email) or not _is_anothers(user, email_field, name)
+    seen = _SET_BY_RESET.peek(tags[0])
+    return seen.remaining != seen.limit
 
 
 def _generation(user: Any, name: str) -> str:
-    """A new password starts one, so that old cookies can't have spent the owner's new budget.
+    """A new password starts a new budget, so that old cookies can't have spent the owner's.
 
     Not under another user's email, or changing one's password would buy guesses at theirs.
     """
-    is_contested = "@" in name and _is_anothers(user, user.get_email_field_name(), name)
+    is_contested = "@" in name and names.is_anothers(user, user.get_email_field_name(), name)
     return "contested" if is_contested else str(user.get_session_auth_hash())
-
-
-def _is_anothers(user: Any, field: str, name: str) -> bool:
-    others = type(user)._default_manager.exclude(pk=user.pk)
-    return hasattr(user, field) and bool(others.filter(**{f"{field}__iexact": name}).exists())

@@ -1,182 +1,203 @@
-"""The login limits, and the attempts that a request makes against them.
-
-An attempt is an ordinary charge of named limits. It is made before the password is checked, by the
-guard or by a guarded backend, and refunded on proof of success.
-"""
+"""The login guard, and the rule that applies guards of every kind to a request."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
-from weakref import ref
+from typing import Any
 
-from django.http import HttpRequest
+from django.contrib.auth import get_user_model
+from django.http import HttpRequest, HttpResponseBase
 
 from ..clients.address import is_exempt
 from ..clients.bodies import read_field
-from ..clients.keys import EXACT, USER, Reader, make_part, user_part
-from ..conf import get_config, per_settings
-from ..core.counters import Check
-from ..core.decisions import UNLIMITED, Decision
-from ..core.folding import fold
-from ..engine.charges import Charge
-from ..engine.engine import get_engine
-from ..serving.limits import NO_SCOPE, GuardLimit, Limit, Scope
-from ..serving.rules import Rule, Succeeded
-from ..serving.state import RequestState, last_state, state_of
-from . import devices
-
-# These read a KnownDevice where other keys read a request.
-_OWNER = Reader("user", USER, lambda known: user_part(known.user))
-_DEVICE = Reader("device", EXACT, lambda known: make_part(EXACT, known.device))
-_PASSWORD = Reader("password", EXACT, lambda known: (EXACT, known.generation, "known devices"))
-
-_guarded_request: ContextVar[Callable[[], HttpRequest | None] | None] = ContextVar(
-    "guarded_request", default=None
+from ..conf import get_config
+from ..core.decisions import UNLIMITED, Decision, strictness
+from ..serving.limits import Limit, Scope
+from ..serving.rules import Rule
+from ..serving.state import RequestState
+from ..urlconf.views import decorator_rules, inputs_if_without
+from . import attempts, challenge, devices, table
+from .backend import has_guarded_backend
+from .names import Owns
+from .recovery import reset_url
+from .signin import (
+    Guard,
+    LoginAttempt,
+    SignIn,
+    is_being_served,
+    now_serving,
+    signin_of,
+    trust_after,
 )
 
 
-def guarded_request() -> HttpRequest | None:
-    """The request that a guard is serving, for a view that passes none to authenticate()."""
-    reference = _guarded_request.get()
-    request = reference() if reference else None
-    state = last_state(request)
-    return request if state and not state.finished else None
-
-
-@per_settings
-def login_limits() -> dict[str, Limit]:
-    rates = get_config().login_limits
-    designs: dict[str, tuple[Any, Any, dict[str, Any]]] = {
-        "pair": (rates["pair"], ("field:username", "ip"), {"lockout": rates["lockout"]}),
-        "address": (rates["address"], "ip", {}),
-        "account": (rates["account"], "field:username", {}),
-        "device": (rates["pair"], (_OWNER, _DEVICE), {"clear_on_success": True}),
-        "devices": (rates["account"], (_OWNER, _PASSWORD), {}),
-    }
-    limits: dict[str, Limit] = {}
-    for role, (rate, key, options) in designs.items():
-        if rate is not None:
-            # Showing the other limits would tell a stranger how often other people have failed.
-            traits = {"quiet": role not in ("pair", "device")}
-            limits[role] = GuardLimit(rate, key, name=f"login-{role}", traits=traits, **options)
-    return limits
-
-
-@dataclass(eq=False)
-class LoginAttempt:
-    name: str
-    checks: list[Check]
-    from_known_device: bool = False
-    decision: Decision = UNLIMITED
-    is_advance: bool = False  # A guard has paid, and no call of authenticate() has used it yet.
-    accepted: bool = False  # By a guarded backend.
-
-    def pays_for(self, name: str) -> bool:
-        # A known device's budget buys no guesses at a look-alike.
-        spelling = devices.clean_name if self.from_known_device else fold
-        return self.is_advance and spelling(name) == spelling(self.name)
-
-    def refund_success(self) -> None:
-        """Only the first call acts."""
-        for charge in cast(Sequence[Charge], self.decision._charges):
-            charge.refund_success(self.checks)
-
-
-def attempts_of(state: RequestState) -> list[LoginAttempt]:
-    """A request's attempts. Asking marks it as guarded, so that login() sets the cookie."""
-    if state.logins is None:
-        state.logins = []
-    return cast(list[LoginAttempt], state.logins)
-
-
-def _new_attempt(request: HttpRequest | None, name: str) -> LoginAttempt:
-    limits = login_limits()
-    known: Any = request and devices.recognise(request, name)
-    if known:
-        own = [limits[role] for role in ("device", "devices") if role in limits]
-        checks = [check for limit in own if (check := limit.check(known, NO_SCOPE, 0))]
-        return LoginAttempt(name, checks, from_known_device=True)
-    values = {"account": [name]}
-    if request is not None:  # An empty value stands for the request's address.
-        values = {"pair": [name, ""], "address": [""], **values}
-    roles = [role for role in values if role in limits]
-    return LoginAttempt(name, [limits[role].check_values(values[role], request) for role in roles])
-
-
-class LoginRule(Rule):
-    """The guard, which pays for one attempt in advance."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Login(Guard):
+    """Charges a try for each posted name before the view runs, and refunds a right password."""
 
     purpose = "login"
 
-    def __init__(self, field: str, succeeded: Succeeded | None, on_error: str | None) -> None:
-        super().__init__((), methods="POST", succeeded=succeeded, on_error=on_error)
-        self.field = field
-        self.may_block = True  # A known device is checked against its user.
+    fields: Sequence[str] = ("username",)
+    clean: Callable[[str, str], str] | None = None  # From a field and its value to the name.
+    owns: Owns | None = None
+    is_form: bool = False  # It is an HTML form, which a browser posts.
+    challenge: bool | None = None
 
     @property
     def limits(self) -> Sequence[Limit]:
-        return list(login_limits().values())
+        budgets = challenge.limits().values() if self.is_challenged else ()
+        return [*attempts.login_limits().values(), *budgets]
 
-    def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
-        attempts, name = attempts_of(state_of(request)), read_field(request, self.field)
-        # A guard further out may have paid for this name already.
-        advance = next((each for each in attempts if each.pays_for(name)), None)
-        if advance is None:
-            attempts.append(advance := _new_attempt(request, name))
-            advance.is_advance = True
-        return advance.checks
+    @property
+    def is_challenged(self) -> bool:
+        is_wanted = self.is_form if self.challenge is None else self.challenge
+        return is_wanted and bool(get_config().challenge)
 
-    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
-        decision = super().decide(request, state, scope)
-        if decision is not None and get_config().enabled:
-            _guarded_request.set(ref(request))
-            for attempt in attempts_of(state):
-                if attempt.is_advance:
-                    attempt.decision = decision.covering(state.charges)
+    def describe_key(self, limit: Limit) -> str:
+        return limit.key.identity.replace("field:username", "field:" + "|".join(self.fields))
+
+    def on(self, view: Any) -> "Login":
+        """A subclass often takes an email where its base class takes a username."""
+        inputs = inputs_if_without(self.fields, view)
+        usual = "username", "email", "login", "phone", get_user_model().USERNAME_FIELD
+        return replace(self, fields=[name for name in inputs if name in usual] or self.fields)
+
+    def takes_after(self, known: Guard) -> bool:
+        return isinstance(known, Login)
+
+    def before(self, request: HttpRequest, signin: SignIn) -> Decision:
+        signin.owns = self.owns or signin.owns
+        tried = [attempts.new_attempt(signin, name) for name in self._posted_names(request)]
+        signin.attempts += tried
+        strangers = [attempt for attempt in tried if not attempt.from_known_device]
+        # Of two guards on one view only the first challenges, since a solution may be single-use.
+        if self.is_challenged and strangers and not signin.is_challenged:
+            signin.is_challenged = True
+            decision = _charge_with_challenge(request, signin, tried, strangers)
+        else:
+            decision = signin.charge([check for attempt in tried for check in attempt.checks])
+        if decision._is_challenge:
+            signin.state.reply = challenge.respond(request, decision)
+        elif not decision.allowed:
+            signin.reset_url = reset_url(request)
         return decision
 
+    def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:
+        return challenge.serve(request) if self.is_challenged else None
 
-def charge_call(request: HttpRequest | None, state: RequestState, name: str) -> LoginAttempt:
-    """Charge one call of authenticate(), unless a guard has paid for it."""
-    attempts = attempts_of(state)
-    if attempt := next((each for each in attempts if each.pays_for(name)), None):
-        attempt.is_advance = False
-        attempts.remove(attempt)
-    elif is_exempt(request):
-        attempt = LoginAttempt(name, [])
-    else:
-        attempt = _new_attempt(request, name)
-        if attempt.checks:
-            attempt.decision = get_engine().hit(attempt.checks, request, state)
-            state.record(attempt.decision)
-    attempts.append(attempt)
-    return attempt
+    def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
+        if self.succeeded is not None and self.succeeded(request, response):
+            attempts.refund_success(signin)
+
+    def _posted_names(self, request: HttpRequest) -> list[str]:
+        """With no name at all, the try counts per address."""
+        posted = [(field, value) for field in self.fields if (value := read_field(request, field))]
+        names = [(self.clean and self.clean(field, value)) or value for field, value in posted]
+        return list(dict.fromkeys(names)) or [""]
 
 
-def accept(attempt: LoginAttempt, state: RequestState) -> None:
-    """A guarded backend has accepted this attempt's password."""
-    attempt.accepted = True
-    for each in attempts_of(state):
-        # A guard finds no name in the body when it comes another way, as in Basic auth.
-        if each is attempt or each.pays_for(""):
-            each.refund_success()
+def _charge_with_challenge(
+    request: HttpRequest, signin: SignIn, tried: list[LoginAttempt], strangers: list[LoginAttempt]
+) -> Decision:
+    """The challenge's counters go in the same call of the store, and get the same refund."""
+    checks = [check for attempt in tried for check in attempt.checks]
+    names = [attempt.name for attempt in strangers]
+    decision = signin.charge(checks + (budgets := challenge.checks_for(request, names)))
+    if decision._is_challenge and challenge.discard_spent_solution(request, decision):
+        decision = signin.charge(checks + (budgets := challenge.checks_for(request, names)))
+    for attempt in strangers:
+        attempt.checks += budgets
+    return decision
+
+
+class GuardRule(Rule):
+    """Applies the guards of the request's view in turn. They are charged all or not at all."""
+
+    purpose = "guard"
+
+    def __init__(self, on_error: str | None = None) -> None:
+        super().__init__((), on_error=on_error)
+        self.may_block = True  # A known device is checked against its user.
+
+    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
+        raise NotImplementedError
+
+    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
+        signin, decisions = signin_of(request), []
+        signin.rule = self
+        now_serving(request)
+        for guard in self.guards_for(request, signin):
+            if request.method == "GET" and (reply := guard.answer_get(request)):
+                state.reply = reply
+                return UNLIMITED
+            if guard.methods is not None and request.method not in guard.methods:
+                continue
+            if is_exempt(request) and guard.purpose != "device":
+                decisions.append(UNLIMITED)
+            elif guard.when is None or guard.when(request):
+                signin.guards.append(guard)
+                decisions.append(decision := guard.before(request, signin))
+                state.record(decision)
+                if not decision.allowed:
+                    signin.cancel()
+                    break
+                state.on_response(partial(guard.after, request, signin=signin))
+        if decisions:
+            state.rules_met += (self,)
+        return max(decisions, key=strictness, default=None)
+
+
+class SiteGuardRule(GuardRule):
+    """A guard that the site has put on a view or in RULES. `said` has the options that it gave."""
+
+    def __init__(self, default: Guard, on_error: str | None, **said: Any) -> None:
+        super().__init__(on_error)
+        self.said = {name: value for name, value in said.items() if value is not None}
+        self.guard = replace(default, **self.said)
+        self.purpose = default.purpose
+
+    @property
+    def limits(self) -> Sequence[Limit]:
+        return self.guard.limits
+
+    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
+        view = request.resolver_match and request.resolver_match.func
+        own, *others = _guards_on(self, view) if view else [self.guard]
+        guards = [own, *(guard for guard in others if guard.purpose not in signin.replaced)]
+        signin.replaced.update(guard.purpose for guard in guards)
+        return guards
+
+    def guards_on(self, view: Any) -> list[Guard]:
+        """On a known view, the table fills in whatever the site has left unsaid."""
+        known = table.guards_of(view)
+        alike = [guard for guard in known if self.guard.takes_after(guard)]
+        if len(alike) != 1:
+            return [self.guard]
+        guards = [replace(alike[0], **self.said)]
+        # There a right password is refunded, so a code that the view also checks needs a guard.
+        has_own = any(rule.purpose == "verification" for _, rule in decorator_rules(view))
+        if self.purpose == "login" and not has_own:
+            guards += [guard for guard in known if guard.purpose == "verification"]
+        return guards
+
+
+_guards_on = table.per_site(SiteGuardRule.guards_on)
 
 
 def on_logged_in(request: HttpRequest | None, user: Any, **kwargs: Any) -> None:
-    """Receives user_logged_in: refund the attempt, and arrange for the device cookie."""
-    state = last_state(request)
-    if request is None or state is None or state.logins is None or state.finished:
+    """Receives user_logged_in: refund the try, and make the browser a known device."""
+    if request is None or not is_being_served(request) or not get_config().enabled:
         return
-    attempts = attempts_of(state)
-    # If no guarded backend accepted a password, something else accepted the last one.
-    proved = next(
-        (each for each in reversed(attempts) if each.accepted), attempts[-1] if attempts else None
-    )
-    for attempt in attempts:
-        if attempt is proved or attempt.is_advance:
-            attempt.refund_success()  # Under alogin() this receiver has a thread of its own.
+    signin = signin_of(request)
+    is_guarded = any(guard.purpose in ("login", "verification") for guard in signin.guards)
+    # The last step of a login may be a view of its own, which checks no password.
+    if not (is_guarded or get_config().auto_guard or has_guarded_backend()):
+        return
+    attempts.refund_success(signin, user)
+    for guard in signin.guards:
+        guard.logged_in(user, signin)
     if hasattr(user, "get_session_auth_hash"):
-        name = proved.name if proved else ""
-        state.finishers += (partial(devices.trust, request, user=user, name=name),)
+        was = devices.entry_of(request, user)
+        owes_a_code = (was is None or was.owes_a_code) and table.owes_a_code(user)
+        entry = devices.after_login(user, attempts.proved_name(signin), owes_a_code)
+        trust_after(request, user, entry)

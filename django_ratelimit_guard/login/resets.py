@@ -1,65 +1,73 @@
-"""The password-reset limits."""
+"""RESET_LIMITS, and making the browser that finishes a reset a known device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from django.db import router
 from django.http import HttpRequest
 
-from ..clients.address import is_exempt
 from ..clients.bodies import read_field
-from ..clients.keys import MAILBOX, Reader
 from ..conf import get_config, per_settings
-from ..core.counters import Check
-from ..engine.engine import get_engine
-from ..serving.limits import GuardLimit, Limit, Scope
-from ..serving.rules import Rule
-from ..serving.state import last_state
-
-# Not folded, or the holder of a look-alike address could spend this one's mails.
-_RECIPIENT = Reader("recipient", MAILBOX, lambda request: None)
+from ..core.decisions import UNLIMITED, Decision
+from ..serving.limits import GuardLimit, Limit
+from . import devices
+from .mails import mail_limits
+from .signin import Guard, SignIn, trust_after
 
 
 @per_settings
 def reset_limits() -> dict[str, Limit]:
-    rates = get_config().reset_limits
-    designs = {
-        "address": (rates["address"], "ip"),
-        "email": (rates["email"], "field:email"),
-        "mail": (rates["email"], _RECIPIENT),
-    }
+    keys = {"address": "ip", "email": "field:email"}
     return {
-        role: GuardLimit(rate, key, name=f"reset-{role}")
-        for role, (rate, key) in designs.items()
+        role: GuardLimit(rate, keys[role], name=f"reset-{role}")
+        for role, rate in get_config().reset_limits.items()
         if rate is not None
     }
 
 
-class ResetRule(Rule):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reset(Guard):
+    """A request for a reset. With no `field` it counts addresses, and `mixin` counts the mails."""
+
     purpose = "reset"
 
-    def __init__(self, field: str | None, on_error: str | None) -> None:
-        """With no field it counts addresses only, and leaves mails to the guarded form."""
-        super().__init__((), methods="POST", on_error=on_error)
-        self.field = field
-        self.may_block = True  # It reads the body.
+    field: str | None = None
+    is_form: bool = False  # The refusal of a login may link to it.
 
     @property
     def limits(self) -> Sequence[Limit]:
-        roles = ("address", "email" if self.field else "mail")
-        return [limit for role, limit in reset_limits().items() if role in roles]
+        own = [limit for role, limit in reset_limits().items() if self.field or role == "address"]
+        return [*own, *mail_limits().values()] if self.mixin else own
 
-    def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
-        limits, checks = reset_limits(), []
-        if "address" in limits:
-            checks.append(limits["address"].check_values([""], request))
-        if "email" in limits and self.field:
-            checks.append(limits["email"].check_values([read_field(request, self.field)], request))
-        return checks
+    def describe_key(self, limit: Limit) -> str:
+        return limit.key.identity.replace("field:email", f"field:{self.field}")
+
+    def before(self, request: HttpRequest, signin: SignIn) -> Decision:
+        limits, values = reset_limits(), {"address": ""}
+        if self.field and "email" in limits:
+            values["email"] = read_field(request, self.field)
+        roles = [role for role in values if role in limits]
+        return signin.charge([limits[role].check_values([values[role]], request) for role in roles])
 
 
-def may_send_mail(request: HttpRequest | None, recipient: str) -> bool:
-    """Charge one reset mail. It isn't recorded on the request, as the response mustn't tell."""
-    limit = reset_limits().get("mail")
-    if limit is None or is_exempt(request):
-        return True
-    checks = [limit.check_values([recipient], None)]
-    return get_engine().hit(checks, request, last_state(request)).allowed
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResetFinish(Guard):
+    """The view that sets the new password. It has no limit, since its link can't be guessed."""
+
+    purpose = "device"
+
+    user: Callable[[Any], Any] | None = None  # Whose link it is. It is asked before the view.
+
+    def before(self, request: HttpRequest, signin: SignIn) -> Decision:
+        signin.notes[self] = self.user and self.user(request)
+        return UNLIMITED
+
+    def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
+        old = signin.notes[self]
+        if old and self.succeeded and self.succeeded(request, response):
+            # The primary, because a replica may not have the new password yet.
+            users = old._meta.base_manager.db_manager(router.db_for_write(type(old), instance=old))
+            user = users.filter(pk=old.pk).first()
+            if user and user.password != old.password:
+                trust_after(request, user, devices.after_reset(user, old.password))

@@ -12,8 +12,10 @@ from rest_framework.authtoken.views import obtain_auth_token
 from django_ratelimit_guard import (
     guard_login,
     guard_password_reset,
+    guard_verification,
 )
 from django_ratelimit_guard.auth import GuardedPasswordResetForm
+from django_ratelimit_guard.login.decorators import guard_verification
 from tests.checks.helpers import assert_only, found
 from tests.login.browsers import GUARDED_BACKEND, STOCK_BACKEND
 from tests.serving.helpers import OURS, at_root, ok
@@ -50,6 +52,7 @@ def test_a_guarded_backend_needs_the_middleware(settings, no_middleware):
 def test_a_guarded_backend_in_the_requests_transaction(settings, configure, monkeypatch):
     settings.AUTHENTICATION_BACKENDS = [GUARDED_BACKEND]
     monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
+    monkeypatch.setitem(connections.settings["default"]["OPTIONS"], "transaction_mode", "IMMEDIATE")
     assert_only("E013", "second alias")
     configure(STORE="local")
     assert found() == []
@@ -60,16 +63,18 @@ def test_unguarded_views(configure, serve, settings):
     serve(path("a/", admin.site.urls), path("", include("django.contrib.auth.urls")), alone=True)
     assert found() == []
     messages = sorted(found(deploy=True))
-    assert [message[:4] for message in messages] == ["W003", "W003", "W004"]
+    assert [message[:4] for message in messages] == ["W003", "W003", "W004", "W019", "W019"]
     assert "'admin:login': guard_login()" in messages[0]
     settings.AUTHENTICATION_BACKENDS = [GUARDED_BACKEND]
+    rules = dict.fromkeys(["password_change", "admin:password_change"], guard_verification)
+    configure(RULES=rules)
     assert_only("W004", "guard_password_reset", deploy=True)
-    configure(RULES={"password_reset": guard_password_reset})
+    configure(RULES={**rules, "password_reset": guard_password_reset})
     assert found(deploy=True) == []
 
 
 def test_a_guarded_view_hides_a_later_one_at_its_url(configure, serve):
-    configure(PROXIES=0)
+    configure(PROXIES=0, RULES={"admin:password_change": guard_verification})
     reset = auth_views.PasswordResetView.as_view(form_class=GuardedPasswordResetForm)
     serve(
         path("admin/login/", guard_login(admin.site.login)),

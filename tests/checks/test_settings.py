@@ -17,7 +17,7 @@ from tests.support.tables import database_alias
 
 @pytest.fixture
 def deployable(configure):
-    configure(PROXIES=0, RULES={"admin:login": guard_login()})
+    configure(PROXIES=0, AUTO_GUARD=True)
 
 
 def test_a_sound_site_passes_without_connecting(store, deployable, monkeypatch, django_db_blocker):
@@ -131,7 +131,7 @@ def test_the_middleware_before_authentication(deployable, settings):
 
 
 def test_proxies_not_set(configure):
-    configure(RULES={"admin:login": guard_login()})
+    configure(AUTO_GUARD=True)
     assert_only("W006", "or to 0", deploy=True)
 
 

@@ -121,9 +121,9 @@ def test_the_cookie_survives_a_rotation_of_the_secret_key(settings):
 def test_the_names_that_a_cookie_holds_under(lenient):
     cookie = earn("Alice")
     assert all(
-        is_known(cookie, name) for name in ["Alice", " Ａlice", "alice", "alice@example.com"]
+        is_known(cookie, name) for name in ["Alice", " Ａlice", "ALICE", "Alice@example.com"]
     )
-    assert not any(is_known(cookie, name) for name in ["ALICE", "álice", ""])
+    assert not any(is_known(cookie, name) for name in ["álice", "alice@exámple.com", ""])
 
 
 def test_a_cookie_does_not_hold_under_another_users_email():

@@ -5,7 +5,8 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.utils.translation import gettext
 
-from ...checks.coverage import Coverage, route_coverage
+from ...checks.coverage import AUTO, Coverage, route_coverage
+from ...login.signin import Guard
 from ...serving.limits import Limit
 from ...serving.rules import Rule
 from ..base import GuardCommand
@@ -14,7 +15,7 @@ _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Command(GuardCommand):
-    help = "List each URL with its limits, and mark login and reset views that have no guard."
+    help = "List each URL with its limits, and mark the sign-in views that have no guard."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--json", action="store_true", help="Print a list of objects.")
@@ -30,17 +31,23 @@ class Command(GuardCommand):
 
 
 def _describe_route(coverage: Coverage) -> dict[str, Any]:
-    route, rules = coverage.route, coverage.rules
+    route, purposes = coverage.route, coverage.purposes
+    general = [(source, rule) for source, rule in coverage.rules if not rule.purpose]
+    limiters: list[tuple[str, Rule | Guard]] = [*coverage.guards, *general]
+    # A request meets RULES first, then the automatic guards, and then the decorators.
+    order = [source for source, _ in coverage.rules if not source.startswith("decorator")]
+    order += [AUTO, *(source for source, _ in coverage.rules)]
+    limiters.sort(key=lambda limiter: order.index(limiter[0]))
     return {
         "route": route.pattern,
         "name": route.names[0] if route.names else None,
-        "purpose": coverage.purpose,
-        "unguarded": coverage.unguarded,
-        "limits": [_describe(each, rule, source) for source, rule in rules for each in rule.limits],
+        "purpose": purposes[0] if purposes else None,
+        "unguarded": bool(coverage.unguarded),
+        "limits": [_describe(each, by, source) for source, by in limiters for each in by.limits],
     }
 
 
-def _describe(limit: Limit, rule: Rule, source: str) -> dict[str, Any]:
+def _describe(limit: Limit, rule: Rule | Guard, source: str) -> dict[str, Any]:
     rate = None
     if not callable(limit.rate):
         number, seconds = limit.rate
@@ -49,7 +56,7 @@ def _describe(limit: Limit, rule: Rule, source: str) -> dict[str, Any]:
     return {
         "name": limit.name,
         "rate": rate,
-        "key": limit.key.identity,
+        "key": rule.describe_key(limit) if isinstance(rule, Guard) else limit.key.identity,
         "methods": rule.methods and sorted(rule.methods),
         "shadow": limit.shadow,
         "source": source,

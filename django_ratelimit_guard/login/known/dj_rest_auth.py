@@ -1,0 +1,93 @@
+"""dj-rest-auth."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.core.exceptions import ObjectDoesNotExist
+from django.core.signing import BadSignature
+from django.http import HttpRequest
+from django.utils.module_loading import import_string
+from django.utils.translation import gettext
+
+from ...clients.bodies import read_field
+from ..guards import Login
+from ..mails import count_mails, counted_mail
+from ..resets import Reset
+from ..table import Row
+from ..verification import Verification
+from .drf import errors_of, is_success, unless_wrong
+
+_USER_OF_TOKEN = "dj_rest_auth.mfa.utils.verify_ephemeral_token"
+
+
+# The serializer says this only after a right password. The error has no code of its own, so we
+# compare its text, in the package's own translation.
+_UNVERIFIED = "E-mail is not verified."
+
+
+def _password_was_right(request: HttpRequest, response: Any) -> bool:
+    is_unverified = [gettext(_UNVERIFIED)] in errors_of(response).values()
+    return is_success(request, response) or is_unverified
+
+
+class _CountMails:
+    request: HttpRequest
+
+    def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
+        serializer = super().get_serializer(*args, **kwargs)  # type: ignore[misc]
+        save = serializer.save
+
+        def save_counted() -> None:
+            form: Any = getattr(serializer, "reset_form", None)
+            if not hasattr(form, "users"):
+                if hasattr(form, "send_mail"):
+                    count_mails(form, self.request)
+                save()
+                return
+            for user in list(form.users):  # With allauth, the form mails each of these.
+                form.users = [user]
+                with counted_mail(self.request, form.cleaned_data["email"], user) as may_send:
+                    if may_send:
+                        save()
+
+        serializer.save = save_counted
+        return serializer
+
+
+def _user_of_token(request: HttpRequest) -> Any:
+    with suppress(BadSignature, ObjectDoesNotExist):
+        return import_string(_USER_OF_TOKEN)(read_field(request, "ephemeral_token").strip())
+    return None
+
+
+def rows() -> list[Row]:
+    views = "dj_rest_auth.views"
+    login = Login(fields=["username", "email"], succeeded=_password_was_right)
+    new_password = "new_password1", "new_password2"
+    return [
+        Row(f"{views}.LoginView", login),
+        Row(f"{views}.PasswordChangeView", Verification(succeeded=unless_wrong(*new_password))),
+        Row(f"{views}.PasswordResetView", Reset(mixin=_CountMails)),
+    ]
+
+
+def social_rows() -> list[Row]:
+    """These subclasses of LoginView check no password."""
+    views = "SocialLoginView", "SocialConnectView"
+    return [Row(f"dj_rest_auth.registration.views.{view}") for view in views]
+
+
+def mfa_rows() -> list[Row]:
+    views = "dj_rest_auth.mfa.views"
+    second_step = Verification(secret="code", user=_user_of_token, succeeded=is_success)
+    return [
+        Row(f"{views}.MFAVerifyView", second_step, needs=[_USER_OF_TOKEN]),
+        Row(f"{views}.TOTPDeactivateView", Verification(secret="code", succeeded=unless_wrong())),
+    ]
+
+
+PACKAGES = {
+    "dj_rest_auth": rows,
+    "dj_rest_auth.registration": social_rows,
+    "dj_rest_auth.mfa": mfa_rows,
+}

@@ -1,0 +1,114 @@
+"""The reset mails that are really sent, counted per recipient."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from ..clients.address import is_exempt
+from ..clients.keys import EXACT, MAILBOX, USER, Reader, user_part
+from ..conf import get_config, per_settings
+from ..core.decisions import UNLIMITED, Decision
+from ..core.rates import parse_rate
+from ..engine.engine import get_engine
+from ..serving.limits import NO_SCOPE, GuardLimit, Limit
+from ..serving.state import last_state
+from .names import is_anothers
+
+# Not folded, or the holder of a look-alike address could spend this one's mails.
+_RECIPIENT = Reader("recipient", MAILBOX, lambda request: None)
+# These read a user where other keys read a request. A link dies when its second part changes.
+_ACCOUNT = Reader("user", USER, user_part)
+_LINK = Reader(
+    "link",
+    EXACT,
+    lambda user: (EXACT, f"{user.password} {getattr(user, 'last_login', '')}", "live links"),
+)
+
+
+@per_settings
+def mail_limits() -> dict[str, Limit]:
+    if (rate := get_config().reset_limits["email"]) is None:
+        return {}
+    return {
+        "mail": GuardLimit(rate, _RECIPIENT, name="reset-mail"),
+        "spare": GuardLimit(rate, _ACCOUNT, name="reset-spare"),
+    }
+
+
+@contextmanager
+def counted_mail(request: HttpRequest | None, recipient: str, user: Any) -> Iterator[bool]:
+    """Charge one reset mail, and say whether to send it. It is refunded if the block raises."""
+    decisions = [UNLIMITED]
+    if mail_limits() and not is_exempt(request):
+        decisions = _charge_mail(request, recipient, user)
+    try:
+        yield decisions[0].allowed
+    except Exception:
+        for decision in decisions:
+            decision.refund()
+        raise
+
+
+def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list[Decision]:
+    """The request's state doesn't record these, because the response must not show them."""
+    engine, state, limits = get_engine(), last_state(request), mail_limits()
+    mail = engine.hit([limits["mail"].check_values([recipient], None)], request, state, None)
+    if not (link := user and _links_sent().check(user, NO_SCOPE, 0)):
+        return [mail]
+    if not mail.allowed:
+        # A login voids the links that were sent, and its owner must be able to get a live one.
+        sent = engine.peek([link], state)
+        if sent.remaining == sent.limit and (spare := limits["spare"].check(user, NO_SCOPE, 0)):
+            mail = engine.hit([spare], request, state, None)
+    elif mail.remaining and not is_anothers(user, user.get_email_field_name(), recipient):
+        return [mail]  # Another mail to this same account must come before a refusal can.
+    return [mail, engine.hit([link], request, state, None)] if mail.allowed else [mail]
+
+
+@per_settings
+def _links_sent() -> Limit:
+    """This refuses nothing. It remembers the links that still work, for a period at most."""
+    number, seconds = parse_rate(get_config().reset_limits["email"])
+    rate = 2 * number + 100, min(seconds, settings.PASSWORD_RESET_TIMEOUT)
+    return Limit(rate, (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
+
+
+class _MailFailed(Exception):
+    pass
+
+
+# Django's form doesn't raise when a mail fails. It only logs that, so we listen to its logger.
+_failures: ContextVar[list[object]] = ContextVar("mail_failures")
+
+
+def _notice_failure(record: logging.LogRecord) -> bool:
+    if record.exc_info:
+        _failures.get([]).append(record)
+    return True
+
+
+def count_mails(form: Any, request: HttpRequest | None) -> None:
+    """Have this one PasswordResetForm count its mails, and hold back those past the limit."""
+    send_mail = type(form).send_mail  # From the class, so that a second call counts nothing twice.
+    logging.getLogger("django.contrib.auth").addFilter(_notice_failure)
+
+    def send_counted(subject: str, body: str, context: Any, *args: Any, **kwargs: Any) -> None:
+        recipient = args[1] if len(args) > 1 else kwargs["to_email"]
+        token = _failures.set([])
+        try:
+            with counted_mail(request, recipient, context.get("user")) as may_send:
+                if may_send:
+                    send_mail(form, subject, body, context, *args, **kwargs)
+                if _failures.get():
+                    raise _MailFailed
+        except _MailFailed:
+            pass
+        finally:
+            _failures.reset(token)
+
+    form.send_mail = send_counted

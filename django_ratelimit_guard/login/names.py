@@ -1,0 +1,67 @@
+"""Which typed names are a user's own, and nobody else's."""
+
+import unicodedata
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.exceptions import FieldError
+from django.db.models import Q
+
+MAX_NAME = 320
+
+# Whether a name is this user's alone in a package's own tables, as a phone number can be.
+Owns = Callable[[Any, str], object]
+
+# A name that the database refuses, or an email that is in no column.
+_UNANSWERABLE = ValueError, FieldError
+
+
+def clean(name: str) -> str:
+    """As the login form cleans it. It isn't folded, because a look-alike is another account."""
+    name = name.strip()
+    return unicodedata.normalize("NFKC", name) if len(name) <= MAX_NAME else ""
+
+
+def is_own(user: Any, name: str, owns: Owns | None = None, has_proved: bool = False) -> bool:
+    """`has_proved` says that the user has logged in under this very name."""
+    name = clean(name)
+    if not name or not hasattr(user, "get_email_field_name"):
+        return False
+    username, email_field = str(user.get_username()), user.get_email_field_name()
+    if name == username:
+        return True
+    email = str(getattr(user, email_field, None) or "")
+    with suppress(*_UNANSWERABLE):
+        is_spelling = name.lower() in (username.lower(), email.lower())
+        if has_proved or is_spelling or (owns and owns(user, name)):
+            # Users choose their own email and can give up a name, so it may be somebody else's.
+            if is_anothers(user, user.USERNAME_FIELD, name):
+                return False
+            return (has_proved and name == email) or not is_anothers(user, email_field, name)
+    return False
+
+
+def is_anothers(user: Any, field: str, name: str) -> bool:
+    others = user._meta.default_manager.exclude(pk=user.pk)
+    with suppress(*_UNANSWERABLE):
+        return hasattr(user, field) and bool(others.filter(_in_any_case(field, name)).exists())
+    return True
+
+
+def owner_of_all(names: Collection[str], owns: Owns | None) -> Any:
+    """The user whose own names these all are, or None."""
+    model: Any = get_user_model()
+    for field in model.USERNAME_FIELD, model.get_email_field_name():
+        for name in names:
+            with suppress(*_UNANSWERABLE):
+                user = model._default_manager.filter(_in_any_case(field, clean(name))).first()
+                if user and all(is_own(user, each, owns) for each in names):
+                    return user
+    return None
+
+
+def _in_any_case(field: str, name: str) -> Q:
+    # SQLite's iexact knows only ASCII, and a backend may lower the name's case in Python.
+    return Q(**{f"{field}__iexact": name}) | Q(**{f"{field}__iexact": name.lower()})

@@ -1,0 +1,43 @@
+"""Where the refusal of a login sends the person: a reset that is sure to let them back in."""
+
+from contextlib import suppress
+from posixpath import commonpath
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+
+from ..core.callables import lineage
+from ..urlconf.routes import OUR_MIDDLEWARE, Route, all_routes, middleware_position, view_class
+from . import table
+from .resets import Reset, ResetFinish
+
+
+def reset_url(request: HttpRequest) -> str | None:
+    """Of several reset forms the nearest to the login, as Wagtail's is to Wagtail's login."""
+    urls, urlconf = [], getattr(request, "urlconf", None)
+    for name in _reset_forms(urlconf):
+        with suppress(NoReverseMatch):
+            urls.append(reverse(name, urlconf))
+    return max(urls, key=lambda url: len(commonpath([url, f"/{request.path}"])), default=None)
+
+
+@table.per_site
+def _reset_forms(urlconf: Any) -> list[str]:
+    """Their URL names. There are none unless finishing a reset makes the browser known."""
+    routes = all_routes(urlconf)
+    if not any(map(_makes_known, routes)):
+        return []
+    return [
+        route.names[0]
+        for route in routes
+        for guard in table.guards_of(route.view)
+        if route.names and isinstance(guard, Reset) and guard.is_form
+    ]
+
+
+def _makes_known(route: Route) -> bool:
+    if "django_ratelimit_guard.auth.TrustDeviceMixin" in lineage(view_class(route.view)):
+        return True
+    is_finish = any(isinstance(guard, ResetFinish) for guard in table.guards_of(route.view))
+    return is_finish and middleware_position(OUR_MIDDLEWARE) is not None

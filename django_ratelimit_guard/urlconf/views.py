@@ -1,0 +1,91 @@
+"""What can be told about a view without a request: its class, its form and its decorators."""
+
+import inspect
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+from ..core.callables import lineage
+from ..serving.rules import Rule
+from .routes import view_class
+from .scopes import decorations_of
+
+
+def owner_and_actions(view: Any) -> tuple[Any, Collection[str]]:
+    """The view's class, and which of its methods this URL runs if it has many of them."""
+    if site := _admin_site(view):
+        return type(site), [_unwrapped(view).__name__]
+    return view_class(view), (getattr(view, "actions", None) or {}).values()  # Of a DRF viewset.
+
+
+def arguments_of(view: Any) -> dict[str, Any]:
+    """What as_view() was given. It is the very dict from which each instance is made."""
+    return getattr(view, "view_initkwargs", getattr(view, "initkwargs", {}))
+
+
+def option_of(view: Any, name: str) -> Any:
+    return arguments_of(view).get(name, getattr(view_class(view), name, None))
+
+
+def form_of(view: Any) -> Any:
+    """The class of the view's form, where that is plainly declared."""
+    site = _admin_site(view)
+    forms = [option_of(view, "authentication_form"), option_of(view, "form_class")]
+    forms += [site.login_form] if site and _unwrapped(view).__name__ == "login" else []
+    return next((form for form in forms if isinstance(form, type)), None)
+
+
+def inputs_if_without(fields: Collection[str], view: Any) -> list[str]:
+    """The inputs of the view's form or serializer, if it has one, and that lacks these fields."""
+    with suppress(Exception):  # It has neither, or can't make it without a request.
+        if inputs := _inputs_if_in_doubt(fields, view):
+            return [] if any(field in inputs for field in fields) else inputs
+    return []
+
+
+def is_api_view(view: Any) -> bool:
+    return "rest_framework.views.APIView" in lineage(view_class(view))
+
+
+def methods_of(view: Any) -> dict[str, Any]:
+    """The methods of the view's class that requests go to."""
+    cls = view_class(view)
+    actions = getattr(view, "actions", None) or {}
+    names = ["dispatch", *(actions.values() or getattr(cls, "http_method_names", ()))]
+    return {name: getattr(cls, name) for name in names if hasattr(cls, name)}
+
+
+def decorator_rules(view: Any) -> list[tuple[str, Rule]]:
+    """The rules on the view and on its methods, outermost first, each with where it is."""
+    sources = dict.fromkeys(reversed(decorations_of(view)), "decorator")
+    for name, method in methods_of(view).items():
+        for decoration in reversed(decorations_of(method)):
+            sources.setdefault(decoration, f"decorator on {name}()")
+    return [(source, decoration.rule) for decoration, source in sources.items()]
+
+
+def _inputs_if_in_doubt(fields: Collection[str], view: Any) -> list[str]:
+    if _admin_site(view):
+        form = form_of(view) or import_string("django.contrib.auth.forms.AuthenticationForm")
+        prefix = None
+    else:
+        instance = view_class(view)(**arguments_of(view))
+        if is_api_view(view):
+            get_class = getattr(instance, "get_serializer_class", None)
+            return list((get_class() if get_class else instance.serializer_class)().fields)
+        form, prefix = instance.get_form_class(), instance.get_prefix()
+    # We make a form only when in doubt, because it may add fields, and may query, as it is made.
+    if prefix or form.prefix or not any(field in form.base_fields for field in fields):
+        return [each.html_name for each in form(prefix=prefix)]
+    return []
+
+
+def _unwrapped(view: Any) -> Any:
+    return inspect.unwrap(view, stop=inspect.ismethod)
+
+
+def _admin_site(view: Any) -> Any:
+    site = getattr(_unwrapped(view), "__self__", None)
+    return site if "django.contrib.admin.sites.AdminSite" in lineage(type(site)) else None
