@@ -18,7 +18,7 @@ from django.views.decorators.debug import sensitive_variables
 from ..conf import get_config
 from ..urlconf.routes import position_of
 from .attempts import accept, charge_call
-from .recovery import reset_url
+from .recovery import way_back
 from .signin import LoginAttempt, SignIn, request_behind, signin_of
 
 
@@ -111,7 +111,7 @@ def _admit(backend: type, request: Any, credentials: dict[str, Any]) -> _Call:
         call = _Call(identity, signin, charge_call(signin, name))
     if not call.attempt.decision.allowed:
         call.signin.state.refusal = call.attempt.decision
-        call.signin.reset_url = request and reset_url(request)
+        call.signin.way_back = way_back(request) if request else {}
         raise PermissionDenied
     call.seen_by.add(backend)
     return call

@@ -19,7 +19,7 @@ from ..urlconf.views import decorator_rules, inputs_if_without
 from . import attempts, challenge, devices, table
 from .backend import has_guarded_backend
 from .names import Owns
-from .recovery import reset_url
+from .recovery import way_back
 from .signin import (
     Guard,
     LoginAttempt,
@@ -79,7 +79,7 @@ class Login(Guard):
         if decision._is_challenge:
             signin.state.reply = challenge.respond(request, decision)
         elif not decision.allowed:
-            signin.reset_url = reset_url(request)
+            signin.way_back = way_back(request)
         return decision
 
     def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:

@@ -13,6 +13,11 @@ from . import table
 from .resets import Reset, ResetFinish
 
 
+def way_back(request: HttpRequest) -> dict[str, Any]:
+    """What the template of a refusal gets, when it refuses a login."""
+    return {"is_login": True, "reset_url": reset_url(request)}
+
+
 def reset_url(request: HttpRequest) -> str | None:
     """Of several reset forms the nearest to the login, as Wagtail's is to Wagtail's login."""
     urls, urlconf = [], getattr(request, "urlconf", None)

@@ -91,7 +91,7 @@ class SignIn:
         self.notes: dict[Guard, Any] = {}  # What a guard's before() leaves for its after().
         self.owns: Owns | None = None  # The login view's way to tell whose a name is.
         self.is_challenged = False
-        self.reset_url: str | None = None  # Where the refusal of a login sends the person.
+        self.way_back: dict[str, Any] = {}  # For the page that refuses a login.
         self._charges: tuple[Charge, ...] = ()
 
     def charge(self, checks: list[Check]) -> Decision:
@@ -106,7 +106,7 @@ class SignIn:
     def peek(self, checks: list[Check]) -> Decision:
         return get_engine().peek(checks, self.state) if checks else UNLIMITED
 
-    def refund(self, checks: Collection[Check]) -> None:
+    def refund(self, checks: Sequence[Check]) -> None:
         """After a success, refund the guards' hits on these counters. Each is refunded once."""
         for charge in self._charges:
             charge.refund_success(checks)

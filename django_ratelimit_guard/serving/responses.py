@@ -17,6 +17,7 @@ from ..conf import get_config
 from ..core.counters import Policy
 from ..core.decisions import Decision
 from ..core.waits import in_words, try_again_in
+from .state import last_state
 
 PROBLEM_JSON = "application/problem+json"
 QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
@@ -35,8 +36,11 @@ def add_headers(
     headers = response.headers._store
     headers["x-ratelimit-limit"] = "X-RateLimit-Limit", limit
     headers["x-ratelimit-remaining"] = "X-RateLimit-Remaining", remaining
-    headers["x-ratelimit-reset"] = "X-RateLimit-Reset", str(decision._reset_at)
     headers["ratelimit-policy"] = "RateLimit-Policy", policy
+    if decision.window is None:  # A concurrency slot has no time at which it resets.
+        headers["ratelimit"] = "RateLimit", f"{name};r={remaining};a={remaining}"
+        return
+    headers["x-ratelimit-reset"] = "X-RateLimit-Reset", str(decision._reset_at)
     headers["ratelimit"] = "RateLimit", f"{name};r={remaining};t={reset};a={remaining};w={reset}"
 
 
@@ -52,7 +56,8 @@ def _fixed_values(
 
 
 def _policy_item(policy: Policy) -> str:
-    seconds = policy.period // 1000
+    if (seconds := policy.window) is None:
+        return f'{_quoted(policy.name)};q={policy.capacity};qu="concurrent-requests"'
     if policy.capacity != policy.number:
         # A bucket gives its whole burst only once in the time that it takes to refill.
         seconds = -(-seconds * policy.capacity // policy.number)
@@ -117,26 +122,29 @@ def _problem(
         "detail": try_again_in(retry_after),
     }
     if status == 429:
-        problem |= {"violated-policies": [*dict.fromkeys(names)], "limit": limit, "window": window}
+        problem |= {"violated-policies": [*dict.fromkeys(names)], "limit": limit}
+        problem |= {} if window is None else {"window": window}
     return json.dumps(problem | {"retry_after": retry_after}).encode()
 
 
 def _page(request: HttpRequest, decision: Decision, status: int) -> str:
-    wait = in_words(decision.retry_after)
+    context: dict[str, Any] = {"wait": in_words(decision.retry_after)}
+    if (state := last_state(request)) and state.logins:
+        context |= state.logins.way_back  # The refusal of a login says how to get back in.
     if status == 429:
         try:
             template = loader.get_template("429.html")
         except TemplateDoesNotExist:
             pass
         else:
-            return template.render({"decision": decision, "wait": wait}, request)
-    return _plain_page(get_language(), status, wait)
+            return template.render({"decision": decision, **context}, request)
+    return _plain_page(get_language(), status=status, **context)
 
 
 @lru_cache(maxsize=256)
-def _plain_page(language: str, status: int, wait: str) -> str:
+def _plain_page(language: str, **context: object) -> str:
     template = own_templates().get_template("django_ratelimit_guard/refused.html")
-    return template.render(Context({"status": status, "wait": wait}))
+    return template.render(Context(context))
 
 
 @cache

@@ -15,7 +15,6 @@ from django_ratelimit_guard import (
     guard_verification,
 )
 from django_ratelimit_guard.auth import GuardedPasswordResetForm
-from django_ratelimit_guard.login.decorators import guard_verification
 from tests.checks.helpers import assert_only, found
 from tests.login.browsers import GUARDED_BACKEND, STOCK_BACKEND
 from tests.serving.helpers import OURS, at_root, ok

@@ -7,8 +7,10 @@ from django.utils.translation import gettext
 
 from ...checks.coverage import AUTO, Coverage, route_coverage
 from ...login.signin import Guard
+from ...serving.concurrency import Concurrency
 from ...serving.limits import Limit
 from ...serving.rules import Rule
+from ...urlconf.throttles import Throttle, throttles_of
 from ..base import GuardCommand
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
@@ -38,29 +40,51 @@ def _describe_route(coverage: Coverage) -> dict[str, Any]:
     order = [source for source, _ in coverage.rules if not source.startswith("decorator")]
     order += [AUTO, *(source for source, _ in coverage.rules)]
     limiters.sort(key=lambda limiter: order.index(limiter[0]))
+    limits = [_describe(each, by, source) for source, by in limiters for each in by.limits]
+    limits += [each for found in throttles_of(route.view) for each in _describe_throttle(found)]
     return {
         "route": route.pattern,
         "name": route.names[0] if route.names else None,
         "purpose": purposes[0] if purposes else None,
         "unguarded": bool(coverage.unguarded),
-        "limits": [_describe(each, by, source) for source, by in limiters for each in by.limits],
+        "limits": limits,
     }
 
 
 def _describe(limit: Limit, rule: Rule | Guard, source: str) -> dict[str, Any]:
-    rate = None
-    if not callable(limit.rate):
-        number, seconds = limit.rate
-        unit = next(unit for unit, length in _UNITS.items() if seconds % length == 0)
-        rate = f"{number}/{seconds // _UNITS[unit]}{unit}".replace(f"/1{unit}", f"/{unit}")
     return {
         "name": limit.name,
-        "rate": rate,
+        "rate": _rate(limit),
         "key": rule.describe_key(limit) if isinstance(rule, Guard) else limit.key.identity,
         "methods": rule.methods and sorted(rule.methods),
         "shadow": limit.shadow,
         "source": source,
     }
+
+
+def _describe_throttle(found: Throttle) -> Iterator[dict[str, Any]]:
+    methods = found.methods and sorted(found.methods)
+    if isinstance(rule := getattr(found.throttle, "rule", None), Rule):
+        if methods and rule.methods:
+            methods = [method for method in methods if method in rule.methods]
+        for limit in rule.limits if methods != [] else ():
+            yield _describe(limit, rule, "throttle") | ({"methods": methods} if methods else {})
+    else:  # It is the framework's own, or the site's.
+        name = getattr(found.throttle, "__name__", type(found.throttle).__name__)
+        facts = {"name": name, "rate": found.rate, "key": "-", "methods": methods}
+        yield {**facts, "shadow": False, "source": "throttle"}
+
+
+def _rate(limit: Limit) -> str | None:
+    if callable(limit.rate):
+        return None
+    number, seconds = limit.rate[:2]
+    if isinstance(limit, Concurrency):
+        return gettext("%(count)d at once") % {"count": number}
+    if limit.rate.is_month:
+        return f"{number}/month"
+    unit = next(unit for unit, length in _UNITS.items() if seconds % length == 0)
+    return f"{number}/{seconds // _UNITS[unit]}{unit}".replace(f"/1{unit}", f"/{unit}")
 
 
 def _rows(route: dict[str, Any]) -> Iterator[list[str]]:

@@ -1,0 +1,44 @@
+"""The throttles that a DRF or Ninja view declares, found without importing either framework."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from inspect import getclosurevars, unwrap
+from typing import Any, NamedTuple
+
+from .views import is_api_view, option_of
+
+
+class Throttle(NamedTuple):
+    throttle: Any  # DRF has classes, and Ninja has objects. Ours have a `rule`.
+    methods: Collection[str] | None  # None stands for all.
+    rate: str | None  # Of the framework's own throttle, as it writes it.
+
+
+def throttles_of(view: Any) -> Iterator[Throttle]:
+    if is_api_view(view):
+        for throttle in _listed(option_of(view, "throttle_classes")):
+            # DRF's scoped throttle takes its scope from the view, and passes one that has none.
+            is_scoped = hasattr(throttle, "scope_attr")
+            scope = option_of(view, throttle.scope_attr) if is_scoped else None
+            if scope or not is_scoped:
+                rates = getattr(throttle, "THROTTLE_RATES", {})
+                rate = rates.get(scope or getattr(throttle, "scope", None))
+                yield Throttle(throttle, None, getattr(throttle, "rate", None) or rate)
+    for operation in ninja_operations(view):
+        for throttle in operation.throttle_objects:
+            yield Throttle(throttle, operation.methods, getattr(throttle, "rate", None))
+
+
+def ninja_operations(view: Any) -> list[Any]:
+    with suppress(TypeError, ValueError):
+        view = unwrap(view)
+        # Ninja's view is a method of the object that holds the operations, or a closure over it.
+        owner = getattr(view, "__self__", None) or getclosurevars(view).nonlocals.get("self")
+        if type(owner).__module__.startswith("ninja"):
+            return list(getattr(owner, "operations", ()))
+    return []
+
+
+def _listed(classes: Any) -> Collection[Any]:
+    """A view may pick its throttles in a property, which can't be read without a request."""
+    return classes if isinstance(classes, list | tuple) else ()
