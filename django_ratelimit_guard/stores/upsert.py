@@ -40,8 +40,8 @@ def can_upsert(connection: BaseDatabaseWrapper, checks: Sequence[Check]) -> bool
 
 def _is_ordinary(check: Check) -> bool:
     policy = check.policy
-    is_plain_window = policy.algorithm == FIXED and not (policy.lockouts or policy.forced)
-    return is_plain_window and 0 < check.cost <= policy.capacity
+    is_special = policy.lockouts or policy.forced or policy.tentative
+    return policy.algorithm == FIXED and not is_special and 0 < check.cost <= policy.capacity
 
 
 def upsert(
