@@ -5,7 +5,7 @@ from .core.decisions import Decision
 from .core.exceptions import RateLimitExceeded
 from .decorators import ratelimit
 from .login.challenge import ChallengeProvider
-from .login.decorators import guard_login, guard_password_reset, guard_verification
+from .login.decorators import guard_login, guard_password_reset, guard_verification, guard_verification
 from .operations import unlock
 from .serving.concurrency import Concurrency
 from .serving.limits import Limit
@@ -21,6 +21,7 @@ __all__ = [
     "get_decision",
     "guard_login",
     "guard_password_reset",
+    "guard_verification",
     "guard_verification",
     "ratelimit",
     "unlock",

@@ -1,14 +1,19 @@
 """Most tests run twice: on django-ratelimit itself, and on our layer."""
 
+import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import AnonymousUser, Group, User
 from django.core.cache import cache
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 from django.http import HttpResponse
 from django.test import AsyncClient
+from django.test.utils import CaptureQueriesContext
 from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -17,6 +22,7 @@ from django_ratelimit import ALL, UNSAFE, core, decorators, exceptions
 from django_ratelimit_guard import (
     compat,
 )
+from django_ratelimit_guard.models import AuditEntry
 from tests.contrib.helpers import labels, statuses
 from tests.support.servers import reserve_port
 
@@ -239,3 +245,46 @@ def test_compat_is_ratelimited_works_in_an_async_view_as_the_original_does(serve
     )
     get = async_to_sync(AsyncClient().get)
     assert [get(url).status_code for url in ("/old/", "/new/")] == [200, 200]
+
+
+@pytest.mark.parametrize("rate", [(2, 86400.0), (sys.maxsize, 60)])
+def test_a_rate_function_may_give_any_two_numbers(either, rf, rate):
+    options = {"group": "g", "key": "ip", "rate": lambda group, request: rate, "increment": True}
+    usage = [either.get_usage(rf.get("/"), **options) for _ in range(3)][-1]
+    assert (usage["count"], usage["limit"], usage["should_limit"]) == (3, rate[0], rate[0] == 2)
+
+
+@dataclass
+class UnhashableKey:
+    value: str
+
+    def __call__(self, group, request):
+        return self.value
+
+
+def test_a_key_may_be_unhashable(either, rf):
+    options = {"group": "g", "rate": "1/m", "increment": True}
+    seen = [either.is_ratelimited(rf.get("/"), key=UnhashableKey(v), **options) for v in "aba"]
+    assert seen == [False, False, True]
+
+
+@pytest.mark.parametrize("key", ["ip", "header:x-key", lambda group, request: "x"])
+def test_a_request_may_be_a_mock(either, key):
+    def request():
+        return Mock(method="GET", META={"REMOTE_ADDR": "192.0.2.1", "HTTP_X_KEY": "k"})
+
+    view = either.ratelimit(group="g", key=key, rate="2/m")(lambda request: HttpResponse())
+    assert view(request()).status_code == 200
+    assert not either.is_ratelimited(request(), "g", key=key, rate="2/m", increment=True)
+    with pytest.raises(either.Ratelimited):
+        view(request())
+
+
+@pytest.mark.stores("redis")
+def test_refusals_through_get_usage_write_the_audit_log_once(store, rf):
+    with CaptureQueriesContext(connection) as queries:
+        for _ in range(101):
+            usage = compat.get_usage(rf.get("/"), "g", key="ip", rate="1/m", increment=True)
+    assert usage["count"] == 101
+    writes = [each for each in queries if each["sql"].startswith(("INSERT", "UPDATE"))]
+    assert len(writes) == AuditEntry.objects.count() == 1

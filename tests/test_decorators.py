@@ -13,6 +13,7 @@ from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
 from django.views.decorators.csrf import csrf_exempt
+from django.views.generic import RedirectView
 
 from django_ratelimit_guard import Limit, RateLimitExceeded, get_decision, ratelimit
 from tests.serving.helpers import (
@@ -234,3 +235,23 @@ def test_async_views_can_query_in_every_callable(serve, any_client):
     User.objects.create(username="alice")
     serve(path("a", rule(async_ok)))
     assert passes(any_client.get, 3, "/a") == 3
+
+
+def test_a_generic_view_of_djangos_is_subclassed(serve, client):
+    limited = ratelimit("1/d")(RedirectView)
+    serve(path("a", limited.as_view(url="/")), path("b", RedirectView.as_view(url="/")))
+    assert issubclass(limited, RedirectView)
+    assert statuses(client.get, 2, "/a") == [302, 429]
+    assert statuses(client.get, 2, "/b") == [302, 302]
+
+
+def test_the_sites_own_class_is_changed_in_place():
+    own = sync_class()
+    assert ratelimit("1/d")(own) is own
+
+
+def test_all_or_nothing_holds_within_one_decorator_only(serve, client):
+    outer = Limit("5/m", name="outer")
+    serve(at_root(ratelimit(outer)(ratelimit("1/m")(ok))))
+    assert passes(client.get, 3) == 1
+    assert outer.peek("127.0.0.1").remaining == 2

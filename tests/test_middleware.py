@@ -138,3 +138,17 @@ def test_the_middleware_called_directly_keeps_a_refused_request_out(configure, r
     middleware = RateLimitMiddleware(lambda request: ran.append(1) or HttpResponse())
     statuses = [middleware(rf.post("/x/", {"username": "a"})).status_code for _ in range(7)]
     assert (len(ran), statuses[-1]) == (5, 429)
+
+
+class Noting(RateLimitMiddleware):
+    def process_view(self, request, view, args, kwargs):
+        request.noted = User.objects.count()
+        return super().process_view(request, view, args, kwargs)
+
+
+def test_a_subclasss_process_view_is_called(settings, configure, serve, any_client):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE[:-1], f"{__name__}.Noting"]
+    configure(RULES={"*": "1/m"})
+    serve(at_root(lambda request: HttpResponse(request.noted)))
+    assert any_client.get("/").content == b"0"
+    assert any_client.get("/").status_code == 429

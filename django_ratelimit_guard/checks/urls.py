@@ -13,11 +13,12 @@ from django.urls import is_valid_path
 from ..core.callables import lineage
 from ..core.choices import suggest
 from ..serving.limits import Limit
-from ..serving.rulemap import get_rule_map
+from ..serving.rulemap import Entry, get_rule_map
 from ..serving.rules import Rule
 from ..urlconf.routes import Route, all_routes, view_class
 from ..urlconf.scopes import indistinguishable_views
-from .coverage import Coverage, entries_for, methods_of
+from ..urlconf.views import methods_of
+from .coverage import Coverage, entries_for
 from .messages import Messages, message
 from .settings import invalid_limits
 
@@ -65,7 +66,7 @@ def _second_budgets(routes: list[Route]) -> Messages:
         loose = [url for url, entry in first.items() if not entry or entry.pattern.endswith("*")]
         for entry in {entry for entry in first.values() if entry and entry.rule}:
             for route in loose:
-                if entry not in entries_for(rule_map, route) and _is_stricter(entry, first[route]):
+                if entry not in entries_for(rule_map, route) and _is_more_particular(entry, first[route]):
                     escapes.setdefault(entry.pattern, route)
     for pattern, route in sorted(escapes.items()):
         yield message(
@@ -77,9 +78,10 @@ def _second_budgets(routes: list[Route]) -> Messages:
         )
 
 
-def _is_stricter(entry: Any, other: Any) -> bool:
-    """Two prefixes that don't overlap were each written for their own URLs."""
-    return not other or not entry.pattern.endswith("*") or other.pattern == "*"
+def _is_more_particular(entry: Entry, other: Entry | None) -> bool:
+    """False for two prefixes that don't overlap, as each was written for its own URLs."""
+    is_prefix = entry.pattern.endswith("*")
+    return other is None or not is_prefix or entry.pattern.startswith(other.pattern[:-1])
 
 
 def _shared_counters() -> Messages:

@@ -1,9 +1,14 @@
 """The checks that compare rules with the URLconf."""
 
 import pytest
+from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.decorators import login_required
-from django.urls import path
+from django.urls import include, path
 from django.views import View
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.routers import DefaultRouter
+from rest_framework.views import APIView
+from rest_framework.viewsets import ViewSet
 
 from django_ratelimit_guard import (
     Limit,
@@ -53,3 +58,65 @@ def test_views_that_cannot_be_told_apart(serve):
     assert found() == []
     serve(*(path(name, make(Limit("1/m"))) for name in "ab"))
     assert_only("W001", "name=")
+
+
+def test_different_lambda_keys_under_one_name(serve):
+    team = Limit("1/m", key=lambda request: request.team, name="shared")
+    alike = Limit("1/m", key=lambda request: request.team, name="shared")
+    serve(at_root(ratelimit(team)(ok)), path("alike", ratelimit(alike)(ok)))
+    assert found() == []
+    other = Limit("1/m", key=lambda request: request.owner, name="shared")
+    try:
+        assert_only("W010", "'shared'")
+    finally:
+        Limit.with_key_functions.discard(other)
+
+
+class Invites(ViewSet):
+    def create(self, request): ...
+
+
+@pytest.mark.parametrize(
+    ("rules", "warns"),
+    [
+        ({"/api/invites/": "1/m"}, True),
+        ({"/api/invites/*": "1/m"}, True),
+        ({"/api/invites/": "1/m", "/api/*": "9/m"}, True),
+        ({"/api/invites/*": "1/m", "/api/*": "9/m"}, True),
+        ({"invite-list": "1/m"}, False),
+        ({"/api/invites*": "1/m"}, False),
+        ({"/api/invites/": None, "*": "1/m"}, False),
+    ],
+)
+def test_a_format_suffix_that_escapes_its_rule(configure, serve, rules, warns):
+    router = DefaultRouter()
+    router.register("invites", Invites, basename="invite")
+    serve(path("api/", include(router.urls)))
+    configure(RULES=rules)
+    assert [message[:4] for message in found()] == ["W011"] * warns
+
+
+def test_other_urls_of_a_view_that_escape_its_rule(configure, serve):
+    serve(path("a", ok, name="a"), path("b", ok, name="b"))
+    configure(RULES={"a": "1/m"})
+    assert_only("W011", "also at /b")
+    configure(RULES={"a": "1/m", "b": None})
+    assert found() == []
+
+
+def test_another_language_that_escapes_its_rule(configure, serve, settings):
+    settings.LANGUAGE_CODE, settings.LANGUAGES = "en", [("en", "English"), ("de", "German")]
+    serve(*i18n_patterns(path("join", ok, name="join")))
+    configure(RULES={"/en/join": "1/m"})
+    assert_only("W011", "also at /de/join")
+    configure(RULES={"join": "1/m"})
+    assert found() == []
+
+
+def test_a_rule_per_user_that_cannot_see_token_users(configure, serve):
+    tokens = APIView.as_view(authentication_classes=[TokenAuthentication])
+    serve(path("api/me", tokens), path("web/me", APIView.as_view()))
+    configure(RULES={"/api/*": "9/m", "/web/*": Limit("9/m", key="user")})
+    assert found() == []
+    configure(RULES={"/api/*": Limit("9/m", key=("user", "route"))})
+    assert_only("W012", "token users of /api/me")

@@ -1,5 +1,7 @@
 """Who a request counts as."""
 
+from types import SimpleNamespace
+
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.models import User
@@ -123,3 +125,26 @@ def test_another_secret_key_or_prefix_starts_afresh(store, settings, configure):
     assert not limit.hit("x")
     settings.SECRET_KEY = "another"
     assert limit.hit("x")
+
+
+@pytest.mark.parametrize(
+    "addresses",
+    [
+        ("64:ff9b::192.0.2.1", "64:ff9b::198.51.100.1"),
+        ("64:ff9b:1::192.0.2.1", "64:ff9b:1::198.51.100.1"),
+        ("2001:0:c000:201::3fff:fdfe", "2001:0:c000:201::39cc:9bfe"),
+    ],
+    ids=["NAT64", "local NAT64", "Teredo"],
+)
+def test_ipv4_clients_within_one_ipv6_network_count_apart(serve, client, addresses):
+    serve(at_root(ratelimit("1/m")(ok)))
+    assert from_each(client, addresses * 2) == [200, 200, 429, 429]
+
+
+def test_a_user_with_no_username_counts_by_primary_key(rf):
+    view, seen = ratelimit("1/m", key="user")(ok), []
+    for pk in (7, 8, 7):
+        request = rf.get("/")
+        request.user = SimpleNamespace(pk=pk, is_authenticated=True)
+        seen.append(view(request).status_code)
+    assert seen == [200, 200, 429]

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from uuid import uuid4
 
 import pytest
@@ -12,6 +13,7 @@ from django.urls import path
 from ninja import NinjaAPI, Router, Schema
 from ninja.decorators import decorate_view
 from ninja.testing import TestClient as NinjaClient
+from ninja_extra import NinjaExtraAPI, api_controller, route
 
 from django_ratelimit_guard import (
     Limit,
@@ -211,3 +213,20 @@ def test_a_raised_refusal_in_ninja_with_debug(serve, settings, client):
 
     serve(path("api/", api.urls))
     assert client.get("/api/x").status_code == 429
+
+
+def test_ninja_extra_may_copy_a_throttle(serve, client, settings):
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "ninja_extra"]
+    limit = throttle("1/m")
+
+    @api_controller("/books")
+    class Books:
+        @route.get("", throttle=limit)
+        def list(self):
+            return []
+
+    api = NinjaExtraAPI(urls_namespace=uuid4().hex)
+    api.register_controllers(Books)
+    serve(path("api/", api.urls))
+    assert deepcopy(limit) is limit
+    assert [client.get("/api/books").status_code for _ in range(2)] == [200, 429]

@@ -74,3 +74,25 @@ def test_a_bucket_agrees_with_exact_fractions(requests, number):
 def test_a_clock_that_steps_back_grants_nothing(requests, algorithm, number, step):
     for now, claim, _, state in play(requests, algorithm, number):
         assert peek(state, claim, now - step).used >= peek(state, claim, now).used
+
+
+@seeded
+@given(traffic, st.sampled_from(ALGORITHMS), numbers, st.integers(1, 5000))
+def test_an_overdraft_is_charged_in_full_and_then_waited_out(requests, algorithm, number, cost):
+    *_, (now, claim, _, state) = play(requests, algorithm, number)
+    forced = check("client", algorithm, number, cost=cost, forced=True)
+    (verdict,), ((_, overdrawn),) = decide_all([state], [forced], now)
+    assert (verdict.wait, verdict.used) == (0, peek(state, claim, now).used + cost)
+    wait = peek(overdrawn, claim, now).wait
+    assert peek(overdrawn, claim, now + wait).wait == 0
+    assert not wait or peek(overdrawn, claim, now + wait - 1).wait == 1
+
+
+@seeded
+@given(traffic, st.sampled_from(ALGORITHMS), numbers)
+def test_a_tentative_refusal_tells_the_true_wait_and_stores_nothing(requests, algorithm, number):
+    for now, claim, _, state in play(requests, algorithm, number):
+        trying = check("client", algorithm, number, cost=claim.cost, tentative=True, lockouts=(9,))
+        (verdict,), changes = decide_all([state], [trying], now)
+        assert verdict.wait == peek(state, claim, now).wait
+        assert bool(changes) == (not verdict.wait)

@@ -34,7 +34,19 @@ def test_rate_spellings(rate, number, seconds):
 @pytest.mark.parametrize(
     "rate",
     [
-        *["5/fortnight", "-1/m", "5/0s", "5.5/m", "", "5", "5/", "/m", "5/ms", "5/2months", "5/1.5h"],
+        *[
+            "5/fortnight",
+            "-1/m",
+            "5/0s",
+            "5.5/m",
+            "",
+            "5",
+            "5/",
+            "/m",
+            "5/ms",
+            "5/2months",
+            "5/1.5h",
+        ],
         *["5/m,10/h", "٥/m", "9" * 30 + "/m", "1/9999w", None, 5, (5,), (5, 0), (True, 60)],
         *[(5.0, 60), (5, timedelta(milliseconds=1500))],
     ],

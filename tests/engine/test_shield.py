@@ -139,3 +139,32 @@ def test_a_shadow_limits_tally_adds_up_in_a_flood(serve, client, clock):
     for _ in range(100):
         client.get("/x/")
     assert {each["name"]: each["refused"] for each in status()} == {"real": 95, "trial": 98}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.stores("redis", "sqlite")
+def test_a_flood_whose_cost_changes_is_answered_from_memory(calls, clock, algorithm):
+    limit = Limit("50/h", name="flood", algorithm=algorithm)
+    for _ in range(5):
+        limit.hit("client", 10)
+        clock.tick(1)
+    calls.clear()
+    for index in range(1000):
+        refusal = limit.hit("client", 1 + index % 60)
+        clock.tick(0.002)
+    assert len(calls) <= 50
+    clock.tick(-0.002)
+    assert not refusal
+    assert refusal == limit.peek("client", cost=1 + 999 % 60)
+    get_engine().write_pending()
+    assert tallies() == [1000]
+
+
+@on_one_store
+def test_a_flood_past_a_shadow_rule_is_answered_from_memory(store, clock, serve, client, request):
+    trial = Limit("2/h", name="trial", shadow=True)
+    serve(path("x/", ratelimit(trial)(ratelimit(LIMIT)(view))))
+    calls = request.getfixturevalue("calls")
+    assert statuses(client, "/x/", 1005).count(429) == 1000
+    assert len(calls) <= 50
+    assert {each["name"]: each["refused"] for each in status()} == {"flood": 1000, "trial": 1003}

@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 from django.http import JsonResponse
 
-from django_ratelimit_guard import Limit, ratelimit
+from django_ratelimit_guard import Limit, client_ip, ratelimit
 from tests.serving.helpers import at_root, records
 from tests.support.servers import reserve_port
 
@@ -87,3 +87,46 @@ def test_misuse_is_explained():
         Limit(lambda request: "1/m", name="n").hit("x")
     with pytest.raises(TypeError, match=r"user\.pk"):
         Limit("1/m", key="user", name="n").hit(User(pk=1))
+
+
+def test_peek_takes_a_cost(store):
+    limit = Limit("10/m", name="n")
+    limit.hit("x", 7)
+    assert [limit.peek("x", cost=cost).allowed for cost in (0, 3, 4)] == [True, True, False]
+    assert not async_to_sync(limit.apeek)("x", cost=4)
+
+
+def test_a_rate_function_with_a_value_says_what_to_build():
+    with pytest.raises(TypeError, match="build the Limit with that customer's rate"):
+        Limit(lambda request: "5/m", name="n").peek("x")
+
+
+def websocket(**more):
+    headers = [(b"x-key", b"k"), (b"x-forwarded-for", b"198.51.100.7, 192.0.2.9")]
+    return {"type": "websocket", "client": ["10.0.0.1", 1], "headers": headers, **more}
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("ip", "192.0.2.9"), ("user", 7), ("header:X-Key", "k")]
+)
+def test_an_asgi_scope_reaches_its_values_counter(configure, call, key, value):
+    configure(PROXIES=1)
+    scope = websocket(user=User(pk=7, username="alice"), query_string=b"\xff")
+    limit = Limit("1/m", key=key, name="n")
+    assert client_ip(scope) == "192.0.2.9"
+    assert call(limit, "hit", scope)
+    assert not call(limit, "hit", value)
+    call(limit, "reset", scope)
+    assert call(limit, "peek", scope)
+
+
+def test_allow_exempts_a_scope(configure):
+    configure(PROXIES=1, ALLOW=["192.0.2.9"])
+    assert Limit("0/m", name="n").hit(websocket())
+
+
+@pytest.mark.parametrize("who", [{}, {"user": 7}, {"type": "lifespan"}])
+def test_any_other_dict_is_an_error(who):
+    for use in (Limit("1/m", name="n").hit, client_ip):
+        with pytest.raises(TypeError, match="no ASGI scope"):
+            use(who)

@@ -63,3 +63,8 @@ def test_zero_refuses_everything_and_tells_one_period(serve, clock, client):
     clock.tick(45)
     response = client.get("/")
     assert (response.status_code, response["Retry-After"]) == (429, "60")
+
+
+def test_a_misspelt_block_suggests_block():
+    with pytest.raises(ImproperlyConfigured, match="Did you mean 'block'"):
+        ratelimit("1/m", blocks=False)

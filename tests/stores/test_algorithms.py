@@ -152,3 +152,25 @@ def test_a_peek_writes_nothing(store):
     assert Limit("0/m", name="none", lockout="1h").peek("client").allowed is False
     assert Limit("1/m", name="one").peek("client")
     assert records() == []
+
+
+def test_a_lowered_bucket_waits_a_period_at_most(store, clock):
+    large, small = (Limit(f"{n}/m", name="plan", algorithm="token_bucket") for n in (1000, 5))
+    assert large.hit("client", 1000)
+    assert small.peek("client").retry_after == small.hit("client").retry_after == 12
+    assert not large.hit("client")  # Switching back gains nothing.
+    assert not small.hit("client")
+    clock.tick(12)
+    assert passes(small, 2) == 1
+
+
+@each_algorithm
+def test_a_hit_from_a_clock_that_runs_ahead_costs_a_period_at_most(store, clock, algorithm):
+    limit = Limit("4/m", name="ahead", algorithm=algorithm)
+    clock.tick(3600)
+    assert limit.hit("client")
+    clock.tick(-3600)
+    assert passes(limit, 5) == 3
+    assert limit.hit("client").retry_after <= 60
+    clock.tick(60)
+    assert passes(limit, 5) == 4

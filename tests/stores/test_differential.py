@@ -8,12 +8,13 @@ import pytest
 from django_ratelimit_guard.core import algorithms
 from django_ratelimit_guard.core.bridge import run
 from django_ratelimit_guard.core.counters import EMPTY, Amendment
+from django_ratelimit_guard.core.rates import MONTH
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.stores import local
 from django_ratelimit_guard.stores.base import Query
 from tests.stores.helpers import ALGORITHMS, START, check, hit
 
-MOVES = [0, 1, 7, 999, 1000, 9000, 20_000, 59_999, 60_000, 200_000, 86_400_000, -1, -1500, -70_000]
+MOVES = [-3_600_000, 20 * 86_400_000, 0, 1, 7, 999, 1000, 9000, 20_000, 59_999, 60_000, 200_000, 86_400_000, -1, -1500, -70_000]
 
 
 @pytest.fixture
@@ -33,18 +34,20 @@ def random_check(chance, client, algorithm):
     cost = chance.choice([1, 1, 1, 1, 1, 2, 3, 0, capacity // 3, capacity, capacity + 1])
     locks = client == "locked" and chance.random() < 0.9
     return check(
-        *(client, algorithm, number, 60, cost, burst),
+        *(client, algorithm, number, MONTH if client == "month" else 60, cost, burst),
         shadow=chance.random() < 0.15,
+        forced=chance.random() < 0.08,
+        tentative=chance.random() < 0.08,
         lockouts=(5000, 90_000, 400_000) if locks else (),
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_a_store_decides_as_the_pure_functions_do(store, keep, seed):
     chance, backend, now = random.Random(seed), get_engine().store, START
     # Fixed windows alone take the database's one-statement path.
     counters = [(client, algorithm) for client in ("plain", "locked") for algorithm in ALGORITHMS]
-    counters += [("second", "fixed"), ("third", "fixed")]
+    counters += [("second", "fixed"), ("third", "fixed"), ("month", "fixed")]
     states, refundable, seen = {}, [], set()
 
     def expected(checks):
