@@ -8,8 +8,8 @@ from .core.labels import MAX_LABEL
 
 class KeyField(models.CharField):
     def db_type(self, connection: Any) -> str:
-        # To a "varchar" key on PostgreSQL, Django adds a second index, for LIKE. No query of ours
-        # would read it, and every request would pay for it.
+        # On PostgreSQL, Django gives a key of type "varchar" a second index, for LIKE. Every
+        # request would pay for it and no query would read it, and upper case avoids it.
         return f"VARCHAR({self.max_length})"
 
 
@@ -54,15 +54,34 @@ class AuditEntry(models.Model):
     label = models.CharField(_("client"), max_length=MAX_LABEL, blank=True)
     key = models.CharField(max_length=191, blank=True, db_index=True)
     shadow = models.BooleanField(_("shadow"), default=False)
-    # Requests, or for an unlock the counters that were cleared.
+    # The number of requests, or for an unlock the number of counters that were cleared.
     count = models.BigIntegerField(_("count"), default=1)
     route = models.CharField(_("route"), max_length=MAX_LABEL, blank=True)
     actor = models.CharField(_("done by"), max_length=MAX_LABEL, blank=True)
+    # The database holds the default, because workers of version 0.1 insert rows without it.
+    reason = models.CharField(
+        _("reason"), max_length=MAX_LABEL, blank=True, default="", db_default=""
+    )
 
     class Meta:
-        verbose_name = _("audit entry")
-        verbose_name_plural = _("audit log")
+        verbose_name = _("audit log entry")
+        verbose_name_plural = _("audit log entries")
         default_permissions = ("view",)
 
     def __str__(self) -> str:
         return f"{self.action} {self.name}: {self.label}"
+
+
+class Summary(models.Model):
+    """Who was refused most in one hour. engine/attacks.py reads and writes the rankings."""
+
+    hour = models.BigIntegerField(primary_key=True)  # Hours since the epoch.
+    rankings = models.TextField(default="{}")
+
+    class Meta:
+        # The admin's index links to the overview under this name.
+        verbose_name = verbose_name_plural = _("overview")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"hour {self.hour}"

@@ -2,25 +2,37 @@
 
 from collections import Counter, deque
 from datetime import datetime, timedelta
+from itertools import islice
 from math import inf
 from threading import Lock
 from typing import Any
 
 from django.apps import apps
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
 from ..conf import Config, logger
 from ..core.counters import Check
-from ..transactions import alias_for
+from ..core.ranking import Ranking, Tally
+from ..stores.connections import borrowed
+from ..transactions import alias_for, raise_if_transaction_lost
+from .attacks import Attacks
+from .clock import clock
 
-# A process writes this many "blocked" rows in a span, and only counts the others.
+# In each span of time, a process writes a row for this many new blocks.
 BLOCKS_PER_SPAN = 100
 SPAN = 300_000
-# Further refusals are added to their client's row this much later, for this many clients.
+# All other refusals are written this much later, to the rows of this many clients at most.
 DELAY = 5000
 CLIENTS_PER_WRITE = 50
+# A client that was left without a row gets one after this many refusals. Each such row raises the
+# bar for the rest of the hour, so the heaviest always get theirs, and a million refusals add 134.
+FIRST_BAR, BAR_GROWTH = 3, 1.1
+_RANKING_SIZE = 200
+
+Limit = tuple[str, bool]  # Its title, and whether it is a shadow.
+Client = tuple[str, Limit]  # The key of its counter, and its limit.
 
 
 def entries() -> "QuerySet[Any]":
@@ -37,28 +49,34 @@ class Audit:
     def __init__(self, config: Config) -> None:
         self.level = config.audit
         self.due: float = inf  # When to call write().
-        self.others: Counter[tuple[str, bool]] = Counter()  # By title and shadow.
-        self._repeats: Counter[tuple[str, str, bool]] = Counter()  # By key as well.
         self._rows: deque[dict[str, Any]] = deque(maxlen=1000)
         self._span, self._blocks = 0, 0
+        # The refusals that got no row of their own: in all, and those of the heaviest clients.
+        self._totals: Counter[Limit] = Counter()
+        self._repeats: Ranking[Client] = Ranking(_RANKING_SIZE)
+        self._ledger = _Ledger()
+        self._attacks = Attacks(config)
         self._lock, self._writing = Lock(), Lock()
 
     def refused(self, check: Check, newly_blocked: bool, route: str, now: int) -> None:
+        """Record that one counter refused a request."""
         if self.level == "all":
             self.decided("blocked" if newly_blocked else "refused", check, route)
         elif self.level == "blocks":
-            limit = check.policy.title, check.policy.shadow
-            client = check.key, *limit
             with self._lock:
                 self.due = min(self.due, now + DELAY)
                 if newly_blocked and self._may_add_block(now):
                     self.decided("blocked", check, route)
-                elif not newly_blocked and (
-                    client in self._repeats or len(self._repeats) < CLIENTS_PER_WRITE
-                ):
-                    self._repeats[client] += 1
                 else:
-                    self.others[limit] += 1
+                    limit = check.policy.title, check.policy.shadow
+                    self._totals[limit] += 1
+                    self._repeats.add_one((check.key, limit), check.label, route, now)
+
+    def turned_away(self, address: str | None, refusing: tuple[Check, ...], now: int) -> None:
+        """Record where a refused or challenged request came from, for the overview."""
+        if self.level != "off":
+            self._attacks.add(address, refusing, now)
+            self.due = min(self.due, now + DELAY)
 
     def decided(self, action: str, check: Check, route: str) -> None:
         key, label, _, policy = check
@@ -66,7 +84,7 @@ class Audit:
 
     def add(self, action: str, **columns: Any) -> None:
         if self.level != "off":
-            self._rows.append({"action": action, "time": timezone.now(), **columns})
+            self._rows.append(_row(action, **columns))
             self.due = 0
 
     def _may_add_block(self, now: int) -> bool:
@@ -75,10 +93,6 @@ class Audit:
         self._blocks += 1
         return self._blocks <= BLOCKS_PER_SPAN
 
-    @property
-    def is_being_written(self) -> bool:
-        return self._writing.locked()
-
     def write(self, patience: float = 0) -> None:
         """Write all that has gathered, unless another thread is still at it after `patience`.
 
@@ -86,7 +100,8 @@ class Audit:
         """
         if self._writing.acquire(timeout=patience):
             try:
-                self._write()
+                with borrowed(alias_for("AuditEntry")):
+                    self._write()
             finally:
                 self._writing.release()
 
@@ -94,43 +109,106 @@ class Audit:
         with self._lock:
             self.due = inf
             rows = [self._rows.popleft() for _ in range(len(self._rows))]
-            repeats, self._repeats = self._repeats, Counter()
-            others, self.others = self.others, Counter()
-        if not (rows or repeats or others):
-            return
+            repeats, self._repeats = self._repeats, Ranking(_RANKING_SIZE)
+            totals, self._totals = self._totals, Counter()
         try:
-            table = entries()
-            _insert(table, rows)  # First, as the repeats may be those of a new row.
-            # A count that went to an older row would be missing from the day's figures.
-            blocks = table.filter(action="blocked", time__gte=this_hour() - timedelta(hours=23))
-            for (key, title, shadow), count in repeats.items():
-                if not _add_to_latest(blocks.filter(key=key), count):
-                    others[title, shadow] += count
-            for (title, shadow), count in others.items():
-                summary = {"action": "others", "name": title, "shadow": shadow}
-                if not _add_to_latest(table.filter(time__gte=this_hour(), **summary), count):
-                    _insert(table, [{"time": timezone.now(), "count": count, **summary}])
-        except Exception:
+            _insert(rows)  # These go first, since the repeats may belong to one of them.
+            if totals:
+                if self._ledger.hour != this_hour():
+                    self._ledger = _Ledger()
+                self._ledger.write(repeats, totals)
+            self._attacks.write(clock())
+        except Exception as error:
+            self._ledger = _Ledger()  # It no longer knows what the table holds.
+            raise_if_transaction_lost(error)
             logger.exception(
-                "The audit log could not be written. If its table is missing, run 'manage.py "
-                "migrate' or set RATELIMIT_GUARD['AUDIT'] to 'off'.",
+                "The audit log could not be written. If a table or a column is missing, run "
+                "'manage.py migrate' or set RATELIMIT_GUARD['AUDIT'] to 'off'.",
                 extra={"event": "audit_failed"},
             )
+
+
+class _Ledger:
+    """Shares out one hour's repeated refusals among their clients' rows and a row for the others.
+
+    It remembers whose refusals went to the others, and takes them back when that client gets a row.
+    """
+
+    def __init__(self) -> None:
+        self.hour = this_hour()
+        self._unnamed: Ranking[Client] = Ranking(_RANKING_SIZE)
+        self._bar: float = FIRST_BAR
+
+    def write(self, repeats: Ranking[Client], totals: Counter[Limit]) -> None:
+        self._unnamed.merge(repeats)
+        latest = self._latest_blocks()
+        deserving = (
+            (client, tally)
+            for client, tally in self._unnamed.heaviest()
+            if client[0] in latest or tally.count >= self._bar
+        )
+        for client, tally in islice(deserving, CLIENTS_PER_WRITE):
+            key, limit = client
+            if key in latest:
+                _add_to_row(latest[key], tally.count)
+            else:
+                self._name(key, limit, tally)
+            totals[limit] -= tally.count
+            del self._unnamed.tallies[client]
+        for limit, count in totals.items():
+            if count:
+                self._add_to_others(limit, count)
+
+    def _latest_blocks(self) -> dict[str, int]:
+        """The id of each client's row. In an older one, the day's figures would miss the count."""
+        keys, since = [key for key, _ in self._unnamed.tallies], self.hour - timedelta(hours=23)
+        blocks = entries().filter(action="blocked", key__in=keys, time__gte=since)
+        with _savepoint():
+            return dict(blocks.values_list("key").annotate(Max("id")))
+
+    def _name(self, key: str, limit: Limit, tally: Tally) -> None:
+        columns = {"key": key, "label": tally.label, "route": tally.targets[0]}
+        _insert([_row("blocked", name=limit[0], shadow=limit[1], count=tally.count, **columns)])
+        self._bar *= BAR_GROWTH
+
+    def _add_to_others(self, limit: Limit, count: int) -> None:
+        title, shadow = limit
+        rows = entries().filter(action="others", name=title, shadow=shadow, time__gte=self.hour)
+        with _savepoint():
+            latest = rows.aggregate(id=Max("id"))["id"]
+        if latest is None:
+            _insert([_row("others", name=title, shadow=shadow, count=count)])
+            return
+        _add_to_row(latest, count)
+        if count < 0:
+            with _savepoint():
+                rows.filter(count=0).delete()
 
 
 def this_hour() -> datetime:
     return timezone.now().replace(minute=0, second=0, microsecond=0)
 
 
-def _insert(table: "QuerySet[Any]", rows: list[dict[str, Any]]) -> None:
+def _row(action: str, **columns: Any) -> dict[str, Any]:
+    return {"action": action, "time": timezone.now(), **columns}
+
+
+def _insert(rows: list[dict[str, Any]]) -> None:
     if rows:
-        with transaction.atomic(using=table.db):  # An error must spare the caller's transaction.
+        table = entries()
+        with _savepoint():
             table.bulk_create(table.model(**row) for row in rows)
 
 
-def _add_to_latest(rows: "QuerySet[Any]", count: int) -> bool:
-    # Apart, because SQLite refuses a write at once in a transaction that began by reading.
-    with transaction.atomic(using=rows.db):
-        latest = rows.order_by("-id").values_list("id", flat=True).first()
-    with transaction.atomic(using=rows.db):
-        return latest is not None and bool(rows.filter(id=latest).update(count=F("count") + count))
+def _add_to_row(row_id: int, count: int) -> None:
+    with _savepoint():
+        entries().filter(id=row_id).update(count=F("count") + count)
+
+
+def _savepoint() -> transaction.Atomic:
+    """Lets the caller's transaction survive an error.
+
+    Each statement gets its own, because SQLite refuses to wait for a write in a transaction that
+    began by reading.
+    """
+    return transaction.atomic(using=alias_for("AuditEntry"))

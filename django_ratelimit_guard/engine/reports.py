@@ -1,12 +1,16 @@
 """Telling the site about decisions: the log, the signal and the audit log."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 
 from django.http import HttpRequest
 
+from ..clients.address import client_ip
 from ..conf import Config, logger
 from ..core.bridge import blocking
+from ..core.challenges import SITE_LIMIT, SOLUTION_LIMIT
 from ..core.counters import Check, Verdict
 from ..core.decisions import Decision
 from ..core.labels import MAX_LABEL, printable
@@ -37,16 +41,18 @@ class Reporter:
         for check, verdict in outcomes:
             if verdict.wait and not check.policy.challenge:
                 audit.refused(check, verdict.newly_blocked, route, now)
-                if verdict.newly_blocked:
-                    _log_block(check, verdict, route, decision.degraded)
+            if verdict.newly_blocked and check.policy.title != SOLUTION_LIMIT:
+                _log_block(check, verdict, route, decision.degraded)
+        if refusing := tuple(c for c, verdict in outcomes if verdict.wait and not c.policy.shadow):
+            audit.turned_away(None if request is None else client_ip(request), refusing, now)
         if audit.level == "all" and (decision.allowed or decision.limit is None):
             named = (check for check, _ in outcomes if check.policy.name == decision.name)
             audit.decided("allowed" if decision else "refused", next(named, outcomes[0][0]), route)
-        if audit.others or audit.is_being_written:
-            self._timer.schedule(audit.write, DELAY // 1000)
-        # Writing would wait for the database that has just failed.
+        # While the counters' database is failing, a write would only make the request wait.
         if now >= audit.due and not (decision.degraded and self._shares_database):
             await blocking(is_async, after_transaction, alias_for("AuditEntry"), audit.write)
+        if audit.due < inf:  # No further request may come to write it.
+            self._timer.schedule(audit.write, DELAY // 1000)
         if limit_exceeded.receivers and decision._violated and not decision._is_challenge:
             signal = partial(notify, limit_exceeded, request=request, decision=decision)
             await blocking(is_async, signal)
@@ -54,19 +60,28 @@ class Reporter:
 
 def _log_block(check: Check, verdict: Verdict, route: str, degraded: bool) -> None:
     policy, seconds = check.policy, -(-verdict.wait // 1000)
-    logger.warning(
-        "%s %s %s for %d seconds.",
-        *(policy.title, "would block" if policy.shadow else "blocks", check.label or "a client"),
-        seconds,
-        extra={
-            "event": "blocked",
-            "limit_name": policy.title,
-            "client": check.label,
-            "limit": policy.capacity,
-            "window": policy.period // 1000,
-            "retry_after": seconds,
-            "route": route,
-            "shadow": policy.shadow,
-            "degraded": degraded,
-        },
-    )
+    client = check.label or "a client"
+    fields = {
+        "limit_name": policy.title,
+        "client": check.label,
+        "limit": policy.capacity,
+        "window": policy.period // 1000,
+        "retry_after": seconds,
+        "route": route,
+        "shadow": policy.shadow,
+        "degraded": degraded,
+    }
+    if policy.challenge:
+        is_site = policy.title == SITE_LIMIT
+        logger.log(
+            logging.WARNING if is_site else logging.INFO,
+            "%s asks %s for a solution.",
+            *(policy.title, "every new browser" if is_site else client),
+            extra={"event": "challenge_started", **fields},
+        )
+    else:
+        logger.warning(
+            "%s %s %s for %d seconds.",
+            *(policy.title, "would block" if policy.shadow else "blocks", client, seconds),
+            extra={"event": "blocked", **fields},
+        )

@@ -1,0 +1,175 @@
+"""Who is being refused: the heaviest addresses, networks and accounts of each hour.
+
+Each process ranks its own refusals in memory, and merges them into one row for the hour. So neither
+memory nor the table grows with the size of an attack.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from ipaddress import ip_network
+from threading import Lock
+from typing import Any
+
+from django.apps import apps
+from django.db import connections
+from django.db.models import QuerySet
+
+from ..clients.address import UNKNOWN
+from ..clients.keys import ADDRESS, digest, make_part
+from ..conf import Config
+from ..core.counters import Check
+from ..core.labels import labelled_parts, masked
+from ..core.ranking import MAX_SOURCES, Ranking, Tally, from_json, to_json
+from ..stores.connections import read_committed
+from ..transactions import alias_for
+
+HOUR = 3_600_000
+HOURS_KEPT = 24
+RANKING_SIZE = 100
+# The limits whose key starts with an account's name, email address or primary key.
+ACCOUNT_LIMITS = {
+    *("login-pair", "login-account", "login-device", "login-devices", "challenge-account"),
+    *("reset-email", "reset-mail", "verify-account", "verify-daily"),
+}
+
+# The rankings "addresses", "networks" and "accounts". Their keys are hashes, as in a counter's key.
+Rankings = defaultdict[str, Ranking[str]]
+
+
+class Attacks:
+    """The refusals that this process has not written yet."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        # Ranking costs several hashes, so a flood's repeats are only counted here at first.
+        self._recent: dict[tuple[str | None, tuple[Check, ...], int], Tally] = {}
+        self._hours: defaultdict[int, Rankings] = defaultdict(_rankings)
+        self._lock = Lock()
+
+    def add(self, address: str | None, refusing: tuple[Check, ...], now: int) -> None:
+        """Count one refused request. A hit by value has no address."""
+        refusal = address, refusing, now // HOUR
+        with self._lock:
+            if tally := self._recent.get(refusal):
+                tally.count_one(now)
+                return
+            self._recent[refusal] = Tally("", now, now)
+            if len(self._recent) >= RANKING_SIZE:
+                self._rank_recent()
+
+    def write(self, now: int) -> None:
+        """Merge into the table. What could not be written is kept for the next call."""
+        with self._lock:
+            self._rank_recent()
+            hours, self._hours = self._hours, defaultdict(_rankings)
+        waiting = [hour for hour in hours if hour >= _oldest_hour(now)]
+        try:
+            while waiting:
+                _merge_into_row(waiting[-1], hours[waiting[-1]], now)
+                waiting.pop()
+        finally:
+            with self._lock:
+                for hour in waiting:
+                    _merge(self._hours[hour], hours[hour])
+
+    def _rank_recent(self) -> None:
+        for (address, refusing, hour), tally in self._recent.items():
+            self._rank(self._hours[hour], address, refusing, tally)
+        self._recent.clear()
+
+    def _rank(
+        self, rankings: Rankings, address: str | None, refusing: tuple[Check, ...], tally: Tally
+    ) -> None:
+        labels = dict(part for check in refusing for part in labelled_parts(*check[:2]))
+        tally.targets = [check.policy.title for check in refusing]
+        sources: Ranking[str] = Ranking(MAX_SOURCES)
+        client = make_part(ADDRESS, address)[1] if address else _address_among(labels)
+        if client and client != UNKNOWN:
+            part, network = digest(ADDRESS, client), _network_of(client)
+            # A limit that masks the address would be undone if it were stored whole here.
+            show = partial(self._label, is_masked=labels.get(part, client) != client)
+            source = replace(tally, label=show(client))
+            sources.add(part, replace(source, targets=[]))
+            rankings["addresses"].add(part, source)
+            rankings["networks"].add(digest(ADDRESS, network), replace(tally, label=show(network)))
+        accounts = dict(
+            labelled_parts(check.key, check.label)[0]
+            for check in refusing
+            if check.policy.title in ACCOUNT_LIMITS
+        )
+        for part, label in accounts.items():
+            rankings["accounts"].add(part, replace(tally, label=label, sources=sources))
+
+    def _label(self, text: str, is_masked: bool) -> str:
+        if not self._config.labels:
+            return ""
+        return masked(text) if is_masked else text
+
+
+def last_day(now: int) -> Rankings:
+    """The rankings of all processes over the last 24 hours."""
+    day = _rankings()
+    for text in _rows().filter(hour__gte=_oldest_hour(now)).values_list("rankings", flat=True):
+        _merge(day, _load(text))
+    return day
+
+
+def expired_summaries(now: int) -> "QuerySet[Any]":
+    return _rows().filter(hour__lt=_oldest_hour(now))
+
+
+def is_address(part: str, label: str) -> bool:
+    """Whether a key's hash stands for the address in its label, and not for a name like one."""
+    return part == digest(ADDRESS, label) and label != UNKNOWN
+
+
+def _address_among(labels: dict[str, str]) -> str | None:
+    return next((label for part, label in labels.items() if is_address(part, label)), None)
+
+
+def _network_of(client: str) -> str:
+    """What one operator usually holds: a /24 of IPv4, or a /48 of IPv6."""
+    if ":" not in client:
+        return client.rpartition(".")[0] + ".0/24"
+    network = ip_network(client)
+    return str(network.supernet(new_prefix=min(48, network.prefixlen)))
+
+
+def _merge_into_row(hour: int, rankings: Rankings, now: int) -> None:
+    rows = _rows()
+    with read_committed(connections[rows.db]):
+        rows.filter(hour=hour).update(hour=hour)  # SQLite has no FOR UPDATE, and locks on a write.
+        row, is_new = rows.select_for_update().get_or_create(hour=hour)
+        merged = _load(row.rankings)
+        _merge(merged, rankings)
+        stored = {name: to_json(ranking) for name, ranking in merged.items()}
+        row.rankings = json.dumps(stored, separators=(",", ":"))
+        row.save()
+        if is_new:
+            expired_summaries(now).delete()
+
+
+def _rows() -> "QuerySet[Any]":
+    model = apps.get_model("django_ratelimit_guard", "Summary")
+    rows: QuerySet[Any] = model._default_manager.using(alias_for("Summary"))
+    return rows
+
+
+def _load(text: str) -> Rankings:
+    return _rankings((name, from_json(each)) for name, each in json.loads(text).items())
+
+
+def _rankings(rankings: Iterable[tuple[str, Ranking[str]]] = ()) -> Rankings:
+    return defaultdict(partial(Ranking, RANKING_SIZE), rankings)
+
+
+def _merge(rankings: Rankings, others: Rankings) -> None:
+    for name, other in others.items():
+        rankings[name].merge(other)
+
+
+def _oldest_hour(now: int) -> int:
+    return now // HOUR - HOURS_KEPT + 1
