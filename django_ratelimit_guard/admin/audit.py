@@ -1,6 +1,6 @@
 """The audit log's list."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.contrib import admin
@@ -9,15 +9,20 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
 from ..engine.audit import entries
 from ..engine.engine import get_engine
-from .base import SEARCH, TEMPLATES, ReadOnlyAdmin, search_of
+from ..operations.names import limit_in_words
+from ..transactions import raise_if_transaction_lost
+from .base import TEMPLATES, ReadOnlyAdmin
+from .links import Links
+from .searching import SEARCH, search_of
 
 
 class SearchFilter(admin.SimpleListFilter):
-    """Django's own search would repeat the value in every link."""
+    """Searches by hashes. Django's own search would repeat the value in every link."""
 
     title = gettext_lazy("client")
     parameter_name = SEARCH
@@ -33,11 +38,19 @@ class SearchFilter(admin.SimpleListFilter):
         return queryset.filter(matches)
 
 
+class LimitFilter(admin.AllValuesFieldListFilter):
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        for choice in super().choices(changelist):
+            if choice["display"]:  # An unlock of all of a client's counters names no limit.
+                yield {**choice, "display": limit_in_words(str(choice["display"]))}
+
+
 class AuditEntryAdmin(ReadOnlyAdmin):
-    change_list_template = TEMPLATES + "audit.html"
-    list_display = ["time", "what", "name", "label", "count", "route", "actor"]
+    change_list_template = TEMPLATES + "list.html"
+    empty_value_display = ""
+    list_display = ["time", "what", "limit", "label", "count", "route", "done_by"]
     list_display_links = None
-    list_filter = [SearchFilter, "action", "time", "name", "shadow"]
+    list_filter = [SearchFilter, "action", "time", ("name", LimitFilter), "shadow"]
     ordering = ["-id"]
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
@@ -45,19 +58,40 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     def get_queryset(self, request: HttpRequest) -> "QuerySet[Any]":
         return entries()
 
+    def get_list_display(self, request: HttpRequest) -> Any:
+        """Link the clients. Only here does a column get to know the request."""
+        links = Links(self.admin_site, request)
+
+        @admin.display(description=gettext("client"), ordering="label")
+        def client(entry: Any) -> str:
+            return links.client(entry.key, entry.label)
+
+        return [client if column == "label" else column for column in self.list_display]
+
     @admin.display(description=gettext_lazy("action"), ordering="action")
     def what(self, entry: Any) -> str:
         action = str(entry.get_action_display())
         return gettext("%(action)s (shadow)") % {"action": action} if entry.shadow else action
 
+    @admin.display(description=gettext_lazy("limit"), ordering="name")
+    def limit(self, entry: Any) -> str:
+        return limit_in_words(entry.name)
+
+    @admin.display(description=gettext_lazy("done by"), ordering="actor")
+    def done_by(self, entry: Any) -> str:
+        if entry.reason:
+            return format_html("{} <small>{}</small>", entry.actor, entry.reason)
+        return str(entry.actor)
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         get_engine().write_pending()
-        title = gettext("Audit log")
-        context = {"title": title, "search": search_of(request), **(extra_context or {})}
+        title, links = gettext("Audit log"), Links(self.admin_site, request)
+        context = {"title": title, "search": search_of(request), "links": links}
         try:
             with transaction.atomic(using=entries().db):  # An error must spare ATOMIC_REQUESTS.
-                response = super().changelist_view(request, context)
-                # Its rows are read as it is rendered.
+                response = super().changelist_view(request, context | (extra_context or {}))
+                # The rows are only read as the page is rendered.
                 return response.render() if isinstance(response, TemplateResponse) else response
         except DatabaseError as error:
+            raise_if_transaction_lost(error)
             return self.render(request, "audit_down.html", title=title, audit_error=error)

@@ -1,42 +1,20 @@
-"""What the admin's pages share: they are read-only, and never repeat a searched value."""
+"""What the admin's pages share: they are read-only, and their rows have no pages of their own."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from django.contrib import admin
-from django.core import signing
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.views.decorators.csrf import csrf_protect
-from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
+from django.views.decorators.debug import sensitive_post_parameters
 
-from ..core.labels import printable
-from ..operations.search import Search
+from .searching import clean_parameters
 
 TEMPLATES = "admin/django_ratelimit_guard/"
-# The parameter that carries a search in links. It holds hashes, and the value only as shown.
-SEARCH = "search"
-_MAX_PARAMETER = 2000
-
-
-def seal(purpose: str, value: object) -> str:
-    return signing.Signer(salt=f"django_ratelimit_guard.{purpose}").sign_object(value)
-
-
-def unseal(purpose: str, token: str) -> Any:
-    try:
-        return signing.Signer(salt=f"django_ratelimit_guard.{purpose}").unsign_object(token)
-    except (signing.BadSignature, ValueError):
-        return None
-
-
-def search_of(request: HttpRequest) -> Search | None:
-    if SEARCH not in request.GET:
-        return None
-    return Search(*unseal(SEARCH, request.GET.get(SEARCH, "")) or ((), ""))
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -51,7 +29,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     has_change_permission = has_delete_permission = has_add_permission
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("", self.changelist_view, "changelist")]
+        return [self.route("", self._list_view, f"{self.opts.model_name}_changelist")]
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         @wraps(view)
@@ -60,33 +38,17 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if not self.has_view_permission(request):
                 raise PermissionDenied
             request.current_app = self.admin_site.name
-            _clean_parameters(request)
-            # The search box posts, which keeps a secret out of access logs and the history.
-            if request.method == "POST" and name == "changelist":
-                return HttpResponseRedirect(f"{request.path}?{request.GET.urlencode()}")
+            clean_parameters(request)
             return view(request)
 
-        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        return path(pattern, self.admin_site.admin_view(csrf_protect(page)), name=name)
+        protected = self.admin_site.admin_view(csrf_protect(page))
+        return path(pattern, protected, name=f"{self.opts.app_label}_{name}")
+
+    def _list_view(self, request: HttpRequest) -> HttpResponse:
+        if request.method == "POST":  # A search redirects, so that Back can return to its results.
+            return HttpResponseRedirect(f"{request.path}?{request.GET.urlencode()}")
+        return self.changelist_view(request)
 
     def render(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "media": self.media}
         return TemplateResponse(request, TEMPLATES + template, {**shared, **context})
-
-
-@sensitive_variables()
-def _clean_parameters(request: HttpRequest) -> None:
-    """Replace `q` with its search, and make the rest fit for SQL. Links are built from these."""
-    typed = request.POST.get("q", request.GET.get("q"))
-    cleaned = request.GET.copy()
-    for name, values in request.GET.lists():
-        cleaned.setlist(name, [printable(value, _MAX_PARAMETER) for value in values])
-    if typed is not None:
-        for name in ("q", SEARCH):
-            cleaned.pop(name, None)
-        if typed.strip():
-            cleaned[SEARCH] = seal(SEARCH, Search.of(typed))
-    if "q" in request.POST:  # A new search starts at the first page, and within the time budget.
-        for name in ("p", "all"):
-            cleaned.pop(name, None)
-    request.GET = cleaned  # type: ignore[assignment]

@@ -1,29 +1,29 @@
-"""The live counters of the configured store, and unlocking them."""
+"""The views of the live counters: the list, the overview, and unlocking."""
 
-import heapq
-from collections.abc import Iterable
-from math import inf
 from typing import Any
 
 from django.contrib import messages
+from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 from django.utils.html import format_html
-from django.utils.http import urlencode
 from django.utils.translation import gettext
-from django.views.decorators.http import require_POST
 
 from ..core.exceptions import StoreError
 from ..core.waits import in_words
-from ..operations.listing import BLOCKED, STATES, Listing, LiveCounter
+from ..models import Counter, Summary
+from ..operations.listing import BLOCKED, STATES, LiveCounter
+from ..operations.names import limit_in_words, rate_in_words
 from ..operations.unlocking import count_in_words, still_blocking, unlock_found, unlock_rows
-from .base import SEARCH, ReadOnlyAdmin, seal, search_of, unseal
+from .base import ReadOnlyAdmin
+from .changelist import CounterList, query_string
+from .links import Links, may_view
 from .overview import overview
+from .searching import seal, search_of, unseal
 
-# Seconds that a page may spend on reading the store.
-LIST_BUDGET, SEARCH_BUDGET, ADVICE_BUDGET = 0.5, 0.8, 3
+# The seconds that an unlock may spend on finding what else blocks the client.
+ADVICE_BUDGET = 3
 
 
 class CounterAdmin(ReadOnlyAdmin):
@@ -34,65 +34,73 @@ class CounterAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),
-            self.route("overview/", self.overview_view, "overview"),
-            self.route("unlock/", require_POST(self.unlock_view), "unlock"),
+            self.route("overview/", self.overview_view, "counter_overview"),
+            self.route("overview/", self.overview_view, "summary_changelist"),  # See OverviewLink.
+            self.route("unlock/", self.unlock_view, "counter_unlock"),
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        search, title = search_of(request), request.GET.get("limit") or None
-        state = next((each for each in STATES if each == request.GET.get("state")), None)
-        budget = inf if "all" in request.GET else SEARCH_BUDGET if search else LIST_BUDGET
-        listing = Listing(search, title=title, state=state, seconds=budget)
-        size, wanted = self.list_per_page, request.GET.get("p", "")[:9]
-        number = max(1, int(wanted)) if wanted.isdecimal() else 1
-        counters = heapq.nsmallest(number * size, listing, key=LiveCounter.urgency)
-        paginator = Paginator(range(listing.count), size)
-        page = paginator.get_page(number)
-        titles = sorted(listing.titles.union([title] if title else []))
+        page, links = CounterList(request, self.list_per_page), Links(self.admin_site, request)
+        here = page.get_query_string({PAGE_VAR: page.page_num})
         return self.render(
             request,
             "counters.html",
             title=gettext("Live counters"),
-            cl={"opts": self.opts, "has_filters": True},  # All that Django's frame asks for.
-            listing=listing,
-            search=search and search.named_by(counters),
-            rows=[_row(counter) for counter in counters[(page.number - 1) * size :]],
-            pages=[
-                (each, isinstance(each, int) and _link(request, p=each), each == page.number)
-                for each in paginator.get_elided_page_range(page.number)
-            ],
-            filters=[
-                (gettext("state"), _choices(request, "state", state, STATES.items())),
-                (gettext("limit"), _choices(request, "limit", title, [(t, t) for t in titles])),
-            ],
-            here=_link(request, p=page.number),
-            complete_link=_link(request, all=1),
-            can_unlock=self.has_unlock_permission(request),
+            cl=page,
+            links=links,
+            listing=page.listing,
+            search=page.search,
+            rows=[_row(counter, links) for counter in page.result_list],
+            unlock_url=self.has_unlock_permission(request) and f"{links.counters_url}unlock/{here}",
             **(extra_context or {}),
         )
 
     def overview_view(self, request: HttpRequest) -> HttpResponse:
-        title = gettext("Rate limit overview")
-        return self.render(request, "overview.html", title=title, **overview(request))
+        links = Links(self.admin_site, request)
+        frame = {"title": gettext("Rate limit overview"), "cl": {"opts": Summary._meta}}
+        return self.render(
+            request, "overview.html", links=links, **frame, **overview(request, links)
+        )
 
     def unlock_view(self, request: HttpRequest) -> HttpResponse:
         if not self.has_unlock_permission(request):
             raise PermissionDenied
-        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist"
-        counters_url = reverse(name, current_app=self.admin_site.name)
+        counters_url = Links(self.admin_site, request).counters_url
+        if request.method == "POST":
+            self._unlock_and_report(request, counters_url)
+        else:  # The login page leads here when the session had ended before the button was pressed.
+            again = gettext("Nothing was unlocked yet. Please press the button again.")
+            self.message_user(request, again, messages.WARNING)
+        here = query_string(request.GET, {PAGE_VAR: request.GET.get(PAGE_VAR)})
+        return HttpResponseRedirect(counters_url + here)
+
+    def _unlock_and_report(self, request: HttpRequest, counters_url: str) -> None:
+        if not request.POST.keys() & {"row", "selected", "found", "q"}:
+            hint = gettext("Select the counters to unlock first.")
+            self.message_user(request, hint, messages.WARNING)
+            return
         try:
             cleared = _unlock(request)
         except StoreError as error:
             failure = gettext("The store failed, so some counters may remain.")
             self.message_user(request, f"{failure} {error}", messages.ERROR)
-        else:
-            level = messages.SUCCESS if cleared else messages.WARNING
-            self.message_user(request, count_in_words(len(cleared)), level)
-            if advice := " ".join(still_blocking(cleared, ADVICE_BUDGET)):
-                link = f"{counters_url}?state={BLOCKED}", gettext("Show blocked counters")
-                message = format_html('{} <a href="{}">{}</a>', advice, *link)
-                self.message_user(request, message, messages.WARNING)
-        return HttpResponseRedirect(counters_url + _link(request, p=request.GET.get("p")))
+            return
+        level = messages.SUCCESS if cleared else messages.WARNING
+        self.message_user(request, count_in_words(len(cleared)), level)
+        if advice := " ".join(still_blocking(cleared, ADVICE_BUDGET)):
+            link = f"{counters_url}?state={BLOCKED}", gettext("Show blocked counters")
+            message = format_html('{} <a href="{}">{}</a>', advice, *link)
+            self.message_user(request, message, messages.WARNING)
+
+
+class OverviewLink(ReadOnlyAdmin):
+    """Puts the overview on the admin's index, which links to one changelist for each model."""
+
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return may_view(self.admin_site, Counter, request)
+
+    def get_urls(self) -> list[URLPattern]:
+        return []
 
 
 def _unlock(request: HttpRequest) -> set[str]:
@@ -105,31 +113,16 @@ def _unlock(request: HttpRequest) -> set[str]:
     return unlock_rows(filter(None, (unseal("row", token) for token in tokens)), actor=actor)
 
 
-def _row(counter: LiveCounter) -> dict[str, Any]:
+def _row(counter: LiveCounter, links: Links) -> dict[str, Any]:
+    policy = counter.policy
     return {
         "counter": counter,
+        "client": links.client(counter.key, counter.label),
+        "limit": limit_in_words(policy.title),
+        "rate": rate_in_words(policy),
+        "percent": min(100, 100 * counter.used // (policy.capacity or 1)),
         "state": STATES[counter.state],
-        "token": seal("row", [counter.key, counter.policy.title, counter.label]),
-        "window": in_words(counter.policy.period // 1000),
+        "token": seal("row", [counter.key, policy.title, counter.label]),
         "wait": counter.retry_after and in_words(counter.retry_after),
-        "reset": counter.reset_after and in_words(counter.reset_after),
+        "reset": policy.cost and counter.reset_after and in_words(counter.reset_after),
     }
-
-
-def _choices(
-    request: HttpRequest, parameter: str, chosen: str | None, options: Iterable[tuple[str, Any]]
-) -> list[dict[str, Any]]:
-    """As Django's filter template takes them."""
-    return [
-        {
-            "display": text,
-            "selected": value == chosen,
-            "query_string": _link(request, **{parameter: value}),
-        }
-        for value, text in [(None, gettext("All")), *options]
-    ]
-
-
-def _link(request: HttpRequest, **changes: Any) -> str:
-    kept = {name: request.GET.get(name) for name in (SEARCH, "state", "limit", "all")}
-    return "?" + urlencode({name: value for name, value in (kept | changes).items() if value})

@@ -1,71 +1,108 @@
 """The figures of the overview page."""
 
 import time
-from datetime import timedelta
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import transaction
 from django.db.models import Q, Sum
 from django.http import HttpRequest
 
 from ..clients.address import client_ip, is_allow_listed
+from ..conf import Config
 from ..core.exceptions import StoreError
+from ..core.ranking import Ranking
+from ..engine.attacks import last_day
 from ..engine.audit import entries, this_hour
+from ..engine.clock import clock
 from ..engine.engine import get_engine
+from ..login.challenge import site_status
+from ..operations.names import limit_in_words
+from ..transactions import raise_if_transaction_lost
+from .links import Links
 
 _HOUR = timedelta(hours=1)
 _TOP = 10
 
 
-def overview(request: HttpRequest) -> dict[str, Any]:
+def overview(request: HttpRequest, links: Links) -> dict[str, Any]:
     engine = get_engine()
     engine.write_pending()
     config = engine.config
     facts: dict[str, Any] = {
-        # Not the whole Config, since REDIS_URL may hold a password.
+        # The template isn't given the whole Config, since REDIS_URL may hold a password.
         **{name: getattr(config, name) for name in ("enabled", "store", "on_error", "audit")},
+        **_own_address(request, config),
         "health": engine.health,
-        "address": client_ip(request),
-        "is_allowed": is_allow_listed(request, config),
-        "peer": request.META.get("REMOTE_ADDR"),
-        "proxies": config.proxies if isinstance(config.proxies, int) else None,
-        "networks": None if isinstance(config.proxies, int) else config.proxies,
-        "header": config.proxy_header.removeprefix("HTTP_").replace("_", "-").title(),
-        "forwarded": request.META.get(config.proxy_header),
     }
     try:
         started = time.perf_counter()
         engine.store.read([f"{config.prefix}:probe"])
         facts["milliseconds"] = (time.perf_counter() - started) * 1000
+        facts["challenge"] = site_status()
     except StoreError as error:
         facts["store_error"] = error
     try:
         with transaction.atomic(using=entries().db):  # An error must spare ATOMIC_REQUESTS.
-            facts.update(_refusals())
+            facts |= _from_audit_log(links)
+            for name, ranking in last_day(clock()).items():
+                facts[name] = _ranked(
+                    ranking, links.network if name == "networks" else links.client
+                )
     except DatabaseError as error:
+        raise_if_transaction_lost(error)
         facts["audit_error"] = error
     return facts
 
 
-def _refusals() -> dict[str, Any]:
-    latest = this_hour()
-    starts = [latest - ago * _HOUR for ago in reversed(range(24))]
+def _own_address(request: HttpRequest, config: Config) -> dict[str, Any]:
+    proxies = config.proxies
+    return {
+        "address": client_ip(request),
+        "is_allowed": is_allow_listed(request, config),
+        "peer": request.META.get("REMOTE_ADDR"),
+        "proxies": proxies if isinstance(proxies, int) else ", ".join(map(str, proxies)) or 0,
+        "header": config.proxy_header.removeprefix("HTTP_").replace("_", "-").title(),
+        "forwarded": request.META.get(config.proxy_header),
+    }
+
+
+def _from_audit_log(links: Links) -> dict[str, Any]:
+    starts = [this_hour() - ago * _HOUR for ago in reversed(range(24))]
     recent = entries().filter(time__gte=starts[0], action__in=["blocked", "refused", "others"])
-    # A sum for each hour, because truncating a time needs time zone tables on MySQL.
-    sums = recent.filter(shadow=False).aggregate(
+    # Each hour gets a sum of its own, because truncating a time needs time zone tables on MySQL.
+    sums = recent.aggregate(
+        everything=Sum("count", default=0),
         **{
-            f"hour{hour}": Sum("count", filter=Q(time__gte=start, time__lt=start + _HOUR))
+            f"hour{hour}": Sum(
+                "count", filter=Q(shadow=False, time__gte=start, time__lt=start + _HOUR)
+            )
             for hour, start in enumerate(starts)
-        }
+        },
     )
     counts = [sums[f"hour{hour}"] or 0 for hour in range(24)]
     peak = max(counts)
 
-    def most(rows: Any, *columns: str) -> list[dict[str, Any]]:
-        totals = rows.values(*columns, "shadow").annotate(total=Sum("count"))
-        return list(totals.order_by("-total", *columns)[:_TOP])
+    def most(rows: Any, *columns: str) -> Any:
+        totals = rows.values_list(*columns, "shadow").annotate(total=Sum("count"))
+        return totals.order_by("-total", *columns)[:_TOP]
 
+    limits = [
+        {"name": links.limit(title), "shadow": shadow, "count": count}
+        for title, shadow, count in most(recent, "name")
+    ]
+    clients = [
+        {
+            "name": links.client(key, label),
+            "limit": limit_in_words(title),
+            "shadow": shadow,
+            "count": count,
+        }
+        for label, title, key, shadow, count in most(recent.exclude(key=""), "label", "name", "key")
+    ]
     return {
         "total": sum(counts),
         "peak": peak,
@@ -73,6 +110,29 @@ def _refusals() -> dict[str, Any]:
             {"start": start, "count": count, "percent": count and max(1, 100 * count // peak)}
             for start, count in zip(starts, counts, strict=True)
         ],
-        "limits": most(recent, "name"),
-        "clients": most(recent.exclude(key=""), "label", "name", "key"),
+        "limits": _table(limits, sums["everything"]),
+        "clients": _table(clients, sums["everything"]),
     }
+
+
+def _ranked(ranking: Ranking[str], show: Callable[[str, str], str]) -> dict[str, Any]:
+    rows = [
+        {
+            "name": show(part, tally.label),
+            "count": tally.count,
+            "limits": ", ".join(map(limit_in_words, tally.targets)),
+            "first": _moment(tally.first),
+            "last": _moment(tally.last),
+            "sources": tally.sources and _ranked(tally.sources, show),
+        }
+        for part, tally in ranking.heaviest(_TOP)
+    ]
+    return _table(rows, ranking.total)
+
+
+def _table(rows: list[dict[str, Any]], total: int) -> dict[str, Any]:
+    return {"rows": rows, "rest": total - sum(row["count"] for row in rows)}
+
+
+def _moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, timezone.utc if settings.USE_TZ else None)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext_lazy as _
 
 from ..core import algorithms
+from ..core.challenges import CHALLENGE_LIMIT_NAMES
 from ..core.counters import Check, Policy, Record
 from ..core.exceptions import StoreError
 from ..engine.clock import clock
 from ..engine.engine import get_engine
 from ..stores.base import Query, Store
+from .names import window_of
 from .search import Search
 
 _BY_URGENCY = BLOCKED, WOULD_BLOCK, OPEN = "blocked", "would_block", "open"
@@ -23,7 +25,7 @@ class LiveCounter(NamedTuple):
     key: str
     label: str
     policy: Policy
-    state: str  # What a request of the usual cost would meet.
+    state: str  # What the next request would meet, if it had the usual cost.
     used: int
     refused: int
     retry_after: int
@@ -31,9 +33,12 @@ class LiveCounter(NamedTuple):
     in_fallback: bool
 
     def urgency(self) -> tuple[Any, ...]:
-        """Sorts the blocked first, then the fullest."""
+        """A sort key: the blocked first, then the most refused, then the fullest."""
         fullness = self.used / (self.policy.capacity or 1)
         return _BY_URGENCY.index(self.state), -self.refused, -fullness, self.key
+
+    def matches(self, title: str | None, state: str | None) -> bool:
+        return title in (None, self.policy.title) and state in (None, self.state)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -41,7 +46,7 @@ class LiveCounter(NamedTuple):
             "label": self.label,
             "used": self.used,
             "limit": self.policy.capacity,
-            "window": self.policy.period // 1000,
+            "window": window_of(self.policy),
             "algorithm": self.policy.algorithm,
             "refused": self.refused,
             "blocked": self.state == BLOCKED,
@@ -54,7 +59,11 @@ class LiveCounter(NamedTuple):
 
 
 class Listing:
-    """Iterate once, and then ask how it went. A failing store sets `error`, and doesn't raise."""
+    """The counters of the store and of its fallback. It can be iterated once.
+
+    Afterwards `error` holds a store's failure, and `partial` says whether the time ran out. A
+    store's first batch has every client that it has refused, and is read however long that takes.
+    """
 
     def __init__(
         self,
@@ -83,19 +92,16 @@ class Listing:
                 self.error = error
 
     def _scan(self, store: Store, in_fallback: bool, deadline: float) -> Iterator[LiveCounter]:
-        now, seen = clock(), set()  # Redis may give a key twice.
+        now, seen = clock(), set()  # A store may give a key twice.
         for number, batch in enumerate(store.scan(self._query, now)):
             if number and time.perf_counter() > deadline:
                 self.partial = True
                 return
             for record in batch:
-                title = record.policy.title
-                if self._query.title not in (None, title) or record.key in seen:
-                    continue
-                counter = _live(record, now, in_fallback)
-                if counter and self._state in (None, counter.state):
+                counter = None if record.key in seen else _live(record, now, in_fallback)
+                if counter and counter.matches(self._query.title, self._state):
                     seen.add(record.key)
-                    self.titles.add(title)
+                    self.titles.add(record.policy.title)
                     self.count += 1
                     yield counter
 
@@ -105,6 +111,8 @@ def _live(record: Record, now: int, in_fallback: bool) -> LiveCounter | None:
     if algorithms.expiry(stored, policy) <= now:
         return None
     wait, used, ends = algorithms.peek(stored, Check(key, label, policy.cost, policy), now)[:3]
+    if policy.title in CHALLENGE_LIMIT_NAMES:  # A client that solves the challenge needn't wait.
+        wait = 0
     state = OPEN if not wait else WOULD_BLOCK if policy.shadow else BLOCKED
     refused = stored.refused_at(now)
     retry_after, reset_after = -(-wait // 1000), -(-max(wait, ends - now) // 1000)

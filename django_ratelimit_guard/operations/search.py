@@ -3,73 +3,78 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.db import Error as DatabaseError
-from django.db import connections
+from django.db import connections, transaction
 
-from ..clients.keys import ADDRESS, EXACT, FOLDED, MAILBOX, SECRET, USER, digest, make_part
+from ..clients.keys import ADDRESS, EXACT, FOLDED, MAILBOX, SECRET, USER, digests, make_part
 from ..conf import get_config
 from ..core.addresses import canonical
-from ..core.labels import masked, printable
+from ..core.labels import labelled_parts, masked, printable
+from ..transactions import raise_if_transaction_lost
 
 _KINDS = ADDRESS, USER, FOLDED, EXACT, SECRET, MAILBOX
 _MAX_USERNAME = 320
+_MAX_USERS = 20
 
 
 class Search(NamedTuple):
-    """It doesn't keep the value, which may be a secret. With no parts it matches nothing."""
+    """The hashes to look for. The value itself isn't kept, because it may be a secret."""
 
-    parts: Sequence[str]
+    parts: Sequence[str]  # With none, the search matches nothing.
     shown: str
 
     @classmethod
     def of(cls, value: str) -> "Search":
         if not (text := value.strip()):
             return cls((), "")
-        # An IPv6 client is shown as its network, and may be pasted back.
-        address = canonical(text.removesuffix(f"/{get_config().ipv6_prefix}"))
-        users = _users_named(text)
+        users, name = _find_users(text)
         # A username that is a number doesn't mean the user with that primary key.
         kinds = [kind for kind in _KINDS if not (users and kind == USER)]
         readings = [make_part(kind, each) for kind in kinds for each in {value, text}]
-        readings += [(USER, str(user.pk), "") for user in users]
-        shown = printable(str(users[0].get_username())) if users else masked(text)
-        if address:
+        for user in users:
+            readings += [(USER, str(user.pk), ""), make_part(FOLDED, str(user.get_username()))]
+        # An IPv6 client is shown as its network, and may be pasted back.
+        if address := canonical(text.removesuffix(f"/{get_config().ipv6_prefix}")):
             readings.append(make_part(ADDRESS, address))
-            shown = address
-        return cls(sorted({digest(kind, read) for kind, read, _ in readings if read}), shown)
+        parts = {part for kind, read, _ in readings if read for part in digests(kind, read)}
+        return cls(sorted(parts), address or printable(name) or masked(text))
 
     def named_by(self, found: Sequence[Any]) -> "Search":
-        """Where it is masked, shown as a counter that it found shows it instead."""
+        """Show a masked value as the first counter that was found shows it, which may be whole."""
         label = self.shown.endswith("…") and found and self.label_in(found[0])
         return self._replace(shown=label) if label else self
 
     def label_in(self, counter: Any) -> str:
         """The value as this counter stores it, which is always safe to show."""
-        parts, labels = parts_of(counter.key), counter.label.split(", ")
-        index = next(index for index, part in enumerate(parts) if part in self.parts)
-        return str(labels[index] if len(parts) == len(labels) else counter.label)
+        labels = labelled_parts(counter.key, counter.label)
+        return next(label for part, label in labels if part in self.parts)
 
 
-def parts_of(key: str) -> list[str]:
-    _limit, *parts = key.removeprefix(f"{get_config().prefix}:").split(":")
-    return [f":{part}" for part in parts]
-
-
-def _users_named(text: str) -> list[Any]:
+def _find_users(text: str) -> tuple[list[Any], str]:
+    """The users with this username, or else with this email address, and how they spell it."""
     is_fit_for_sql = len(text) <= _MAX_USERNAME and text.isprintable()
-    if not (is_fit_for_sql and apps.is_installed("django.contrib.auth")):
-        return []
-    model: Any = get_user_model()
-    name = unicodedata.normalize("NFKC", text)
+    if is_fit_for_sql and apps.is_installed("django.contrib.auth"):
+        model: Any = get_user_model()
+        email = getattr(model, "EMAIL_FIELD", "email")
+        has_email = "@" in text and any(field.name == email for field in model._meta.fields)
+        for field in [model.USERNAME_FIELD, email] if has_email else [model.USERNAME_FIELD]:
+            if users := _users_with(model, field, unicodedata.normalize("NFKC", text)):
+                return users, str(getattr(users[0], field))
+    return [], ""
+
+
+def _users_with(model: Any, field: str, value: str) -> list[Any]:
     users = model._default_manager.all()
-    lookup = {f"{model.USERNAME_FIELD}__iexact": name}
-    if connections[users.db].vendor == "sqlite" and not name.isascii():  # Its iexact is ASCII only.
-        lookup = {f"{model.USERNAME_FIELD}__iregex": f"^{re.escape(name)}$"}
-    with suppress(DatabaseError):  # In an outage the fallback's other counters are still found.
-        return list(users.filter(**lookup)[:20])
-    return []
+    lookup = {f"{field}__iexact": value}
+    if connections[users.db].vendor == "sqlite" and not value.isascii():
+        lookup = {f"{field}__iregex": f"^{re.escape(value)}$"}  # SQLite's iexact knows only ASCII.
+    try:
+        with transaction.atomic(using=users.db):  # An error must spare the caller's transaction.
+            return list(users.filter(**lookup)[:_MAX_USERS])
+    except DatabaseError as error:
+        raise_if_transaction_lost(error)
+        return []  # In an outage, the fallback's counters are still found by the name.

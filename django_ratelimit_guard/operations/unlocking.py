@@ -6,20 +6,20 @@ from math import inf
 
 from django.utils.translation import gettext, ngettext
 
-from ..clients.keys import EXACT, digest
 from ..conf import logger
 from ..core.counters import EMPTY
 from ..core.exceptions import StoreError
-from ..core.labels import MAX_LABEL, printable
+from ..core.labels import MAX_LABEL, parts_of, printable
 from ..core.waits import in_words
 from ..engine.engine import get_engine
 from ..serving.limits import public_name
 from ..signals import notify, unlocked
 from .listing import BLOCKED, Listing, LiveCounter
-from .search import Search, parts_of
+from .names import client_in_words, everyone, limit_in_words
+from .search import Search
 
 _BATCH = 500
-_MAX_NAMED = 5
+MAX_ADVICE = 5
 
 
 def unlock(value: str, name: str | None = None) -> int:
@@ -33,7 +33,7 @@ def unlock(value: str, name: str | None = None) -> int:
 def unlock_found(
     search: Search | None, name: str | None, *, actor: str, value: str | None
 ) -> set[str]:
-    """Clear what a search finds, or with None everything. Returns the keys."""
+    """Clear what a search finds, or every counter if it is None. Returns the keys."""
     listing = Listing(search)
     counters = (counter for counter in listing if name is None or _goes_by(counter, name))
     cleared: set[str] = set()
@@ -43,7 +43,8 @@ def unlock_found(
             try:
                 get_engine().clear([counter.key for counter in batch])
             except StoreError:
-                batch = [counter for counter in batch if counter.in_fallback]  # That came first.
+                # The fallback is cleared before the store, so its counters are gone all the same.
+                batch = [counter for counter in batch if counter.in_fallback]
                 raise
             finally:
                 sample = batch or sample
@@ -79,25 +80,34 @@ def unlock_rows(rows: Iterable[Sequence[str]], *, actor: str) -> set[str]:
     return cleared
 
 
+def related_blocks(keys: Collection[str], blocked: Iterable[LiveCounter]) -> list[LiveCounter]:
+    """The other counters that refuse the client of these keys.
+
+    Its keys name its other values: a username's tries, for one, name the address they came from.
+    """
+    theirs = {everyone()}.union(*map(parts_of, keys))
+    return [
+        each for each in blocked if each.key not in keys and theirs.issuperset(parts_of(each.key))
+    ]
+
+
+def describe_block(counter: LiveCounter) -> str:
+    return gettext("The limit %(limit)s still blocks %(client)s for %(wait)s.") % {
+        "limit": limit_in_words(counter.policy.title),
+        "client": client_in_words(counter.key, counter.label),
+        "wait": in_words(counter.retry_after),
+    }
+
+
 def still_blocking(cleared: Collection[str], seconds: float = inf) -> list[str]:
     """Sentences about what may go on refusing the client whose counters were cleared."""
-    # Those counters name the client's other parts, such as the address of a username's tries.
-    theirs = {digest(EXACT, "*")}.union(*map(parts_of, cleared))
-    blocked, related, addresses = Listing(state=BLOCKED, seconds=seconds), [], 0
-    for counter in blocked:
-        if theirs.issuperset(parts_of(counter.key)):
-            related.append(counter)
-        elif counter.policy.title == "login-address":
-            addresses += 1
-    sentences = [
-        gettext("The limit %(limit)s still blocks %(client)s for %(wait)s.")
-        % {
-            "limit": counter.policy.title,
-            "client": counter.label or gettext("this client"),
-            "wait": in_words(counter.retry_after),
-        }
-        for counter in related[:_MAX_NAMED]
-    ]
+    listing = Listing(state=BLOCKED, seconds=seconds)
+    blocked = list(listing)
+    related = related_blocks(cleared, blocked)
+    sentences = [describe_block(counter) for counter in related[:MAX_ADVICE]]
+    addresses = sum(
+        each.policy.title == "login-address" and each not in related for each in blocked
+    )
     if addresses:
         sentence = ngettext(
             "%(count)d other address is blocked from logging in. If this person is there, "
@@ -107,18 +117,20 @@ def still_blocking(cleared: Collection[str], seconds: float = inf) -> list[str]:
             addresses,
         )
         sentences.append(sentence % {"count": addresses})
-    if blocked.partial or blocked.error or len(related) > _MAX_NAMED:
+    if listing.partial or listing.error or len(related) > MAX_ADVICE:
         sentences.append(gettext("Other counters may still block this client."))
     return sentences
 
 
 def count_in_words(count: int) -> str:
+    if not count:
+        return gettext("There was nothing to unlock.")
     sentence = ngettext("Cleared %(count)d counter.", "Cleared %(count)d counters.", count)
     return sentence % {"count": count}
 
 
 def _goes_by(counter: LiveCounter, name: str) -> bool:
-    """By the title that operators see, or by the name that an unnamed limit shows to clients."""
+    """Whether `name` is the title that operators see, or the name that clients see."""
     limit_hash = counter.key.removesuffix("".join(parts_of(counter.key))).rpartition(":")[2]
     return name.strip().casefold() in (counter.policy.title.casefold(), public_name(limit_hash))
 

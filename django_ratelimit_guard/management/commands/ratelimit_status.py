@@ -6,6 +6,7 @@ from django.utils.translation import gettext
 
 from ...core.waits import in_words
 from ...operations.listing import BLOCKED, STATES, Listing, LiveCounter
+from ...operations.names import client_in_words, limit_in_words
 from ...operations.search import Search
 from ..base import GuardCommand
 
@@ -36,8 +37,9 @@ class Command(GuardCommand):
 
 def _cells(counter: LiveCounter) -> list[str]:
     return [
-        counter.policy.title + (f" ({gettext('fallback')})" if counter.in_fallback else ""),
-        counter.label or "-",
+        limit_in_words(counter.policy.title)
+        + (f" ({gettext('fallback')})" if counter.in_fallback else ""),
+        client_in_words(counter.key, counter.label),
         f"{counter.used}/{counter.policy.capacity}",
         str(counter.refused),
         str(STATES[counter.state]),

@@ -1,0 +1,66 @@
+"""Clients and limits in the words that operators read."""
+
+from typing import NamedTuple
+
+from django.utils.translation import gettext
+
+from ..clients.keys import EXACT, digest
+from ..core.counters import Policy
+from ..core.labels import labelled_parts, parts_of
+from ..core.rates import MONTH
+from ..core.waits import in_words
+
+
+class Name(NamedTuple):
+    """One value of a client, such as its username or its address."""
+
+    parts: list[str]  # The hashes by which a search finds it.
+    text: str
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells apart values that are masked or not stored. It is a keyed hash, and no secret."""
+        is_whole = self.text and not self.text.endswith("…")
+        return "" if is_whole or not self.parts else f"#{self.parts[0][1:7]}"
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.fingerprint}".strip()
+
+
+def names_in(key: str, label: str) -> list[Name]:
+    parts = labelled_parts(key, label)
+    if not parts:  # The audit log has such rows for all other clients, and for unlocking everyone.
+        return [Name([], gettext("Everyone"))] if label == "*" else []
+    if label and not all(text for _, text in parts):  # The label is that of a search, or was cut.
+        return [Name(parts_of(key), label)]
+    return [
+        Name([part], gettext("Everyone") if part == everyone() else text) for part, text in parts
+    ]
+
+
+def client_in_words(key: str, label: str) -> str:
+    return ", ".join(map(str, names_in(key, label)))
+
+
+def limit_in_words(title: str) -> str:
+    """An unnamed limit has the title of its entry in RULES, and "*" alone would say nothing."""
+    return gettext("Any other URL") if title == "*" else title
+
+
+def rate_in_words(policy: Policy) -> str:
+    if not policy.cost:  # This is how a stored policy marks concurrency slots.
+        return gettext("%(number)s at once") % {"number": policy.number}
+    if (seconds := window_of(policy)) is None:
+        return gettext("%(number)s per month") % {"number": policy.number}
+    window = in_words(seconds)
+    return gettext("%(number)s in %(window)s") % {"number": policy.number, "window": window}
+
+
+def window_of(policy: Policy) -> int | None:
+    """The period in seconds. It is None for a calendar month, whose length varies."""
+    return None if policy.period == MONTH * 1000 else policy.period // 1000
+
+
+def everyone() -> str:
+    """The hash that stands for the key "global"."""
+    return digest(EXACT, "*")
