@@ -1,4 +1,8 @@
-from tests.operations.helpers import audit
+import pytest
+
+from django_ratelimit_guard import Limit
+from tests.operations.helpers import API_KEY, AUDIT, COUNTERS, OVERVIEW, audit, hit, live, log_in
+from tests.support.filling import fill
 
 
 def test_get_blocked_be_found_and_unlocked_and_log_in(
@@ -37,3 +41,67 @@ def test_get_blocked_be_found_and_unlocked_and_log_in(
     assert submit(page, login, "alice", "correct") == 200
     assert page.url.endswith("/accounts/password_change/")
     assert audit("action", "actor") == [("blocked", ""), ("unlocked", "admin")]
+
+
+WIDTHS = (390, 768, 1280)
+# The controls and cells that lie beyond the window's edge, or beyond that of a box that scrolls.
+OUT_OF_REACH = """() => [...document.querySelectorAll("#content :is(a, button, input, td, th)")]
+    .filter(each => each.checkVisibility())
+    .filter(each => each.getBoundingClientRect().right >
+        (each.closest(".results") ?? document.documentElement).getBoundingClientRect().right + 1)
+    .map(each => each.outerHTML)"""
+
+
+@pytest.fixture
+def operator(page, live_server, admin_client):
+    """A page that is logged in, and whose console must stay free of errors."""
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error.message))
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.route("**/favicon.ico", lambda route: route.fulfill(status=204))
+    session = admin_client.cookies["sessionid"].value
+    page.context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
+    yield page
+    assert errors == []
+
+
+def attack(configure):
+    configure(ALGORITHM="sliding", LOGIN_LIMITS={"account": "8/h"})
+    log_in("alice", times=8)
+    for number in range(6):
+        log_in("alice", address=f"198.51.100.{number + 17}")
+    log_in("w" * 80, address="2001:db8:aaaa:bbbb::1", times=6)
+    hit(Limit("2/m", key="header:X-Api-Key", name="shop.views.search_for_products"), API_KEY, 9)
+    fill(Limit("60/h", name="api"), 20)
+
+
+def test_every_page_fits_every_width(operator, live_server, configure):
+    attack(configure)
+    for url in (COUNTERS, f"{COUNTERS}?q=alice", OVERVIEW, AUDIT):
+        operator.goto(live_server.url + url)
+        for width in WIDTHS:
+            operator.set_viewport_size({"width": width, "height": 800})
+            assert operator.evaluate("document.documentElement.scrollWidth") <= width, url
+            assert operator.evaluate(OUT_OF_REACH) == [], (url, width)
+            if url != OVERVIEW:
+                assert operator.locator("#changelist-filter").bounding_box()["y"] < 800
+                assert operator.locator("#changelist-filter ~ form #result_list").count() == 1
+
+
+def test_search_go_back_and_select_all(operator, live_server, configure):
+    configure(ALGORITHM="sliding")
+    log_in("alice", times=6)
+    operator.set_viewport_size({"width": WIDTHS[0], "height": 800})
+    operator.goto(live_server.url + COUNTERS)
+    operator.fill("#searchbar", "alice")
+    operator.press("#searchbar", "Enter")
+    operator.get_by_text("Results for alice").wait_for()
+    operator.get_by_role("link", name="203.0.113.9").click()
+    operator.get_by_text("Results for 203.0.113.9").wait_for()
+    operator.go_back()
+    operator.get_by_text("Results for alice").wait_for()
+    operator.get_by_label("Select all").check()
+    operator.get_by_text("2 of 2 selected").wait_for()
+    operator.get_by_role("button", name="Unlock selected").click()
+    operator.get_by_text("Cleared 2 counters.").wait_for()
+    assert live() == [("login-address", "203.0.113.9")]

@@ -1,12 +1,32 @@
 import re
 from datetime import timedelta
 
-from django_ratelimit_guard import Limit
-from tests.operations.helpers import OVERVIEW, hit, text
+from django.urls import path
+
+from django_ratelimit_guard import Limit, ratelimit
+from django_ratelimit_guard.engine.audit import entries
+from django_ratelimit_guard.models import Summary
+from tests.operations.helpers import (
+    COUNTERS,
+    ON_EVERY_STORE,
+    OVERVIEW,
+    each_store,
+    hit,
+    link,
+    log_in,
+    rows,
+    staff,
+    table,
+    text,
+    view,
+)
+
+pytestmark = ON_EVERY_STORE
 
 API = Limit("1/m", name="api")
 
 
+@each_store
 def test_shows_health_and_the_refusals_of_24_hours(store, clock, admin_client):
     for hours, address, refusals in [
         (0, "192.0.2.1", 7),
@@ -53,3 +73,100 @@ def test_the_overview_shows_a_client_that_has_been_refused_for_over_a_day(clock,
         limit.hit("192.0.2.1")
         clock.tick(timedelta(minutes=10))
     assert " 0 refusals in the last 24 hours" not in text(admin_client.get(OVERVIEW))
+
+
+def test_names_addresses_and_networks_with_their_limits_and_times(clock, admin_client):
+    hit(API, "192.0.2.1", 4)
+    clock.tick(timedelta(minutes=90))
+    hit(Limit("0/m", name="closed"), "192.0.2.1")
+    hit(API, "192.0.2.2", 3)
+    hit(API, "2001:db8:7:1::1", 2)
+    hit(Limit("0/m", name="trial", shadow=True), "198.51.100.1")
+    page = admin_client.get(OVERVIEW)
+    assert table(page, "Most refused addresses") == [
+        "192.0.2.1 at api, closed, since Tue 12:00, last Tue 13:30 4",
+        "192.0.2.2 at api, since Tue 13:30, last Tue 13:30 2",
+        "2001:db8:7:1::/64 at api, since Tue 13:30, last Tue 13:30 1",
+    ]
+    assert table(page, "Most refused networks") == [
+        "192.0.2.0/24 at api, closed, since Tue 12:00, last Tue 13:30 6",
+        "2001:db8:7::/48 at api, since Tue 13:30, last Tue 13:30 1",
+    ]
+    assert len(rows(admin_client.get(link(page, "192.0.2.1")))) == 1
+    clock.tick(timedelta(hours=24))
+    assert table(admin_client.get(OVERVIEW), "Most refused networks") == [
+        "None in the last 24 hours."
+    ]
+
+
+def test_names_the_sources_of_an_attack_on_one_account(configure, clock, admin_client):
+    configure(LOGIN_LIMITS={"account": "2/h"})
+    for number in range(14):
+        log_in(" Alice", address=f"198.51.100.{number}")
+    log_in("alice", address="203.0.113.9", times=3)
+    (row,) = table(admin_client.get(OVERVIEW), "Accounts under attack")
+    assert row.startswith(
+        "alice at login-account, since Tue 12:00, last Tue 12:00 203.0.113.9 (3) "
+    )
+    assert row.endswith("198.51.100.10 (1) Other addresses (3) 15")
+
+
+def test_names_the_sources_of_a_flood_of_resets(clock, alice, client, admin_client):
+    for number in range(5):
+        form, address = {"email": alice.email}, f"198.51.100.{number}"
+        client.post("/accounts/password_reset/", form, REMOTE_ADDR=address)
+    (row,) = table(admin_client.get(OVERVIEW), "Accounts under attack")
+    assert row.startswith("alice@example.com at reset-mail")
+    assert row.endswith("198.51.100.3 (1) 198.51.100.4 (1) 2")
+
+
+def test_the_rest_is_counted(clock, admin_client):
+    for number in range(15):
+        hit(API, f"10.0.{number}.1", 3)
+    page = admin_client.get(OVERVIEW)
+    for what in ("addresses", "networks", "clients"):
+        assert table(page, f"Most refused {what}")[10:] == [f"All other {what} 10"]
+
+
+def test_without_labels_nothing_readable_is_stored(configure, clock, admin_client):
+    configure(LABELS=False)
+    log_in("alice", times=7)
+    page = admin_client.get(OVERVIEW)
+    stored = [*Summary.objects.using(entries().db).values(), *entries().values()]
+    assert len(stored) == 2
+    assert not re.search(r"alice|203\.0", f"{stored}{page.text}")
+    (row,) = table(page, "Accounts under attack")
+    account, source = re.fullmatch(r"(#\w{6}) at login-pair.* (#\w{6}) \(2\) 2", row).groups()
+    assert len(rows(admin_client.get(link(page, account)))) == 2
+    assert len(rows(admin_client.get(link(page, source)))) == 2
+
+
+def test_an_address_that_its_limit_masks_stays_masked(clock, serve, client, admin_client):
+    serve(path("x/", ratelimit("0/m", mask=True)(view)))
+    client.get("/x/", REMOTE_ADDR="203.0.113.9")
+    page = admin_client.get(OVERVIEW)
+    assert table(page, "Most refused addresses")[0].startswith("20… #")
+    assert "203.0" not in page.text
+
+
+def test_a_username_like_an_address_is_not_taken_for_one(clock, admin_client):
+    hit(Limit("0/m", key="field:name", name="closed"), "192.0.2.1")
+    page = admin_client.get(OVERVIEW)
+    assert table(page, "Most refused addresses") == ["None in the last 24 hours."]
+
+
+def test_the_index_links_to_it_for_those_who_may_see_it():
+    assert link(staff("view_counter").get("/admin/"), "Overview") == OVERVIEW
+    assert "Overview" not in text(staff("view_auditentry").get("/admin/"))
+
+
+def test_says_that_the_site_is_challenging(configure, clock, admin_client):
+    configure(CHALLENGE=True, CHALLENGE_LIMITS={"site": "2/d", "account": "2/d"})
+    log_in("alice")
+    assert "1 of the site's 2 failed logins are spent" in text(admin_client.get(OVERVIEW))
+    assert log_in("alice", times=4) == 429
+    page = admin_client.get(OVERVIEW)
+    assert "challenging logins from new browsers: 3 tries were turned away." in text(page)
+    assert table(page, "Accounts under attack")[0].endswith("203.0.113.9 (3) 3")
+    assert rows(admin_client.get(COUNTERS, {"state": "blocked"})) == []
+    assert not entries().exists()

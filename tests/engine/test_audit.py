@@ -11,7 +11,7 @@ from django.urls import path
 from django_ratelimit_guard import Limit, ratelimit
 from django_ratelimit_guard.engine.audit import BLOCKS_PER_SPAN
 from django_ratelimit_guard.engine.engine import get_engine
-from tests.operations.helpers import AUDIT, audit, hit, link, rows, status, view
+from tests.operations.helpers import AUDIT, OVERVIEW, audit, hit, link, rows, status, table, view
 from tests.support.servers import wait_until
 from tests.support.tables import database_alias
 
@@ -108,3 +108,34 @@ def test_the_list_is_searched_and_filtered(store, clock, admin_client):
     assert len(rows(found)) == 2
     (row,) = rows(admin_client.get(AUDIT + link(found, "api")))
     assert "Blocked api 192.0.2.1 3" in row
+
+
+@pytest.mark.stores("sqlite", slow=["postgres", "mariadb"])
+@pytest.mark.parametrize("seconds_apart", [0, 2])
+def test_the_heaviest_client_is_named_after_the_rows_have_run_out(
+    store, seconds_apart, configure, clock, admin_client
+):
+    configure(STORE="local")
+    closed = Limit("0/d", name="api")
+    for number in range(130):
+        hit(closed, f"10.0.0.{number}")
+    for _ in range(110):
+        hit(closed, "203.0.113.9")
+        clock.tick(seconds_apart)
+    assert sorted(audit("action", "label", "count"))[-2:] == [
+        ("blocked", "203.0.113.9", 110),
+        ("others", "", 30),
+    ]
+    clients = table(admin_client.get(OVERVIEW), "Most refused clients")
+    assert (clients[0], clients[-1]) == ("203.0.113.9 api 110", "All other clients 121")
+
+
+def test_many_heavy_clients_add_few_rows_and_no_refusal_is_lost(configure, clock):
+    configure(STORE="local")
+    closed = Limit("0/d", name="api")
+    for number in range(250):
+        hit(closed, f"10.0.0.{number}", 5)
+        clock.tick(0.5)
+    counts = [count for (count,) in audit("count")]
+    assert len(counts) == BLOCKS_PER_SPAN + 6 + 1  # The sixth row raises the bar past 5.
+    assert sum(counts) == 250 * 5

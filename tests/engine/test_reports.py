@@ -9,7 +9,8 @@ from prometheus_client import REGISTRY
 
 from django_ratelimit_guard import Limit, ratelimit, signals, unlock
 from django_ratelimit_guard.signals import limit_exceeded
-from tests.operations.helpers import hit, view
+from tests.operations.helpers import hit, log_in, view
+from tests.support.projects import python_blocks
 from tests.support.redis_servers import Redis
 
 ROOT = Path(__file__).parents[2]
@@ -89,3 +90,31 @@ def test_a_raising_receiver_that_is_no_plain_function(serve, client, clock):
         assert client.get("/x/").status_code == 429
     finally:
         signals.limit_exceeded.disconnect(receiver)
+
+
+@pytest.fixture
+def owner(django_user_model, request):
+    """A user of a site that has the manual's recipe for mailing owners."""
+    recipe = {}
+    exec(python_blocks("docs/monitoring.md")["attack_mail.py"], recipe)
+    request.addfinalizer(lambda: limit_exceeded.disconnect(recipe["warn_owner"]))
+    return django_user_model.objects.create_user("alice", "alice@example.com")
+
+
+@pytest.mark.stores("sqlite", "redis")
+def test_the_recipe_mails_an_attacked_owner_once_a_day(store, owner, clock, mailoutbox):
+    log_in("alice", times=5)
+    log_in("nobody", times=6)
+    assert mailoutbox == []
+    log_in(" Alice", times=3)
+    assert [mail.to for mail in mailoutbox] == [["alice@example.com"]]
+    for hours, mails in [(0, 1), (23, 1), (2, 2)]:
+        clock.tick(hours * 3600)
+        unlock("alice")
+        log_in("alice", address="198.51.100.1", times=7)
+        assert len(mailoutbox) == mails
+
+
+def test_the_recipe_mails_once_under_atomic_requests(owner, atomic_requests, clock, mailoutbox):
+    log_in("alice", times=8)
+    assert len(mailoutbox) == 1

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from io import StringIO
 
 import pytest
@@ -94,7 +95,7 @@ def test_prune_sample(store, clock, configure, sample, left):
     assert live() == [("day", "192.0.2.1")]
 
 
-@pytest.mark.stores("sqlite", "postgres", "mariadb")
+@pytest.mark.stores("sqlite", "postgres", slow=["mariadb"])
 def test_two_prunes_run_beside_requests(store, settings, site):
     counters = Counter.objects.using(settings.RATELIMIT_GUARD["DATABASE"])
     counters.bulk_create(Counter(key=f"rlg:{'0' * 12}:{n:016x}", expires=1) for n in range(ROWS))
@@ -104,6 +105,7 @@ def test_two_prunes_run_beside_requests(store, settings, site):
     statuses = []
     while len(statuses) < 120 or any(prune.poll() is None for prune in prunes):
         statuses += [response.status for response in burst(f"{server.url}/none", 8, 4)]
+        time.sleep(0.05)
     printed = [prune.communicate()[0] for prune in prunes]
     assert [prune.returncode for prune in prunes] == [0, 0]
     assert sum(int(re.search(rb"\d+", each)[0]) for each in printed) == ROWS

@@ -1,13 +1,14 @@
 import pytest
 
-from django_ratelimit_guard.admin import counters
+from django_ratelimit_guard.admin import changelist, counters
 
 
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """So that a busy machine causes no partial result."""
-    for budget in ("LIST_BUDGET", "SEARCH_BUDGET", "ADVICE_BUDGET"):
-        monkeypatch.setattr(counters, budget, 60)
+    monkeypatch.setattr(counters, "ADVICE_BUDGET", 60)
+    for budget in ("LIST_BUDGET", "SEARCH_BUDGET", "GLANCE_BUDGET"):
+        monkeypatch.setattr(changelist, budget, 60)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import re
 from html import unescape
 from io import StringIO
 
+import pytest
 from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
 from django.http import HttpResponse
@@ -16,6 +17,14 @@ COUNTERS = "/admin/django_ratelimit_guard/counter/"
 OVERVIEW, UNLOCK = COUNTERS + "overview/", COUNTERS + "unlock/"
 AUDIT = "/admin/django_ratelimit_guard/auditentry/"
 API_KEY = "sk_live_51Hx9fQe2Lm8VtZr0AbCdEf"
+
+# A module's mark that runs its tests on SQLite, and in `make matrix` on every other store.
+ON_EVERY_STORE = [
+    pytest.mark.usefixtures("store"),
+    pytest.mark.stores("sqlite", slow=["postgres", "mariadb", "redis", "cluster", "local"]),
+]
+# For a test of what the stores do differently.
+each_store = pytest.mark.stores("sqlite", "postgres", "mariadb", "redis", "local", slow=["cluster"])
 
 
 def view(request):
@@ -80,10 +89,18 @@ def tokens(response):
 
 
 def link(response, words):
-    return unescape(re.search(rf'<a href="([^"]*)"[^>]*>{re.escape(words)}</a>', response.text)[1])
+    """Where the first link with these words leads."""
+    links = re.findall(r'<a href="([^"]*)"[^>]*>(.*?)</a>', response.text, re.S)
+    return next(unescape(url) for url, html in links if strip_tags(html).strip() == words)
 
 
 def press(client, page, **form):
     """Post to where the page's unlock buttons do."""
     action = unescape(re.search(r'formaction="([^"]+)"', page.text)[1])
     return client.post(action, form, follow=True)
+
+
+def table(response, caption):
+    """Each row of one of the overview's tables, as its words."""
+    html = response.text.split(f"<caption>{caption}</caption>")[1].partition("</table>")[0]
+    return [words(row) for row in re.findall(r"<tr.*?</tr>", html, re.S)]

@@ -14,9 +14,11 @@ from tests.operations.helpers import (
     API_KEY,
     AUDIT,
     COUNTERS,
+    ON_EVERY_STORE,
     OVERVIEW,
     UNLOCK,
     audit,
+    each_store,
     hit,
     link,
     live,
@@ -29,10 +31,13 @@ from tests.operations.helpers import (
     view,
 )
 
+pytestmark = ON_EVERY_STORE
+
 ADDRESS = Limit("3/d", name="address")
 TOKEN = Limit("1/d", key=("header:X-Api-Key", "ip"), name="token")
 
 
+@each_store
 def test_finds_a_value_however_it_is_typed(store, clock, admin_client):
     log_in("alice", address="2001:db8:0:1::7")
     log_in("alicia", address="192.0.2.1")
@@ -55,6 +60,7 @@ def test_finds_a_value_however_it_is_typed(store, clock, admin_client):
     assert len(rows(admin_client.post(COUNTERS, {"q": " "}, follow=True))) == 7
 
 
+@each_store
 def test_a_username_finds_its_user_and_device_counters(store, clock, alice, serve):
     serve(path("mine/", ratelimit("5/m", key="user", name="mine")(view)))
     browser = Client()
@@ -145,3 +151,27 @@ def test_a_username_outside_ascii_is_found_in_any_case(django_user_model, clock)
     Limit("1/d", key="user", name="api").hit(user.pk)
     assert len(status("Émile")) == 1
     assert len(status("émile")) == 1
+
+
+def test_an_email_address_finds_and_unlocks_its_user(clock, alice, admin_client):
+    log_in("alice", times=6)
+    log_in("bob")
+    page = admin_client.get(COUNTERS, {"q": " Alice@Example.com"})
+    assert "Unlock all for alice@example.com (2 counters)" in text(page)
+    press(admin_client, page, found="")
+    assert log_in("alice", "correct") == 302
+    assert len(live("bob")) == 2
+
+
+def test_a_username_like_anothers_email_does_not_unlock_them(clock, alice, django_user_model):
+    django_user_model.objects.create_user("alice@example.com")
+    log_in("alice", times=6)
+    assert unlock("alice@example.com") == 0
+
+
+def test_finds_and_unlocks_what_was_counted_under_an_earlier_secret_key(clock, settings):
+    log_in("alice", times=6)
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "the-new-one"
+    log_in("alice")
+    assert len(live("Alice")) == unlock("Alice") == 4
+    assert live("alice") == []

@@ -9,8 +9,10 @@ from django_ratelimit_guard import Limit, ratelimit, unlock
 from django_ratelimit_guard.signals import unlocked
 from tests.operations.helpers import (
     COUNTERS,
+    ON_EVERY_STORE,
     UNLOCK,
     audit,
+    each_store,
     hit,
     live,
     log_in,
@@ -21,6 +23,8 @@ from tests.operations.helpers import (
     view,
 )
 
+pytestmark = ON_EVERY_STORE
+
 API = Limit("1/d", name="api")
 UPLOADS = Limit("1/d", name="uploads")
 
@@ -30,6 +34,7 @@ def still_time(clock):
     """No window ends in the middle of a test."""
 
 
+@each_store
 def test_unlocking_a_username_lets_only_that_person_in(store, configure, alice):
     configure(LOGIN_LIMITS={"lockout": "1d"})
     assert log_in("alice", times=6) == log_in("bob", times=6) == 429
@@ -49,6 +54,7 @@ def test_a_blank_value_clears_nothing(blank, admin_client):
     assert live() == before != []
 
 
+@each_store
 def test_one_row_the_selected_rows_and_all_for_a_value(store, admin_client):
     for number in range(1, 5):
         hit(API, f"192.0.2.{number}", 6 - number)
@@ -68,7 +74,7 @@ def test_one_row_the_selected_rows_and_all_for_a_value(store, admin_client):
 
 def test_takes_a_post_with_a_csrf_token(admin_client, admin_user):
     hit(API, "192.0.2.1")
-    assert admin_client.get(UNLOCK, {"q": "192.0.2.1"}).status_code == 405
+    assert admin_client.get(UNLOCK, {"q": "192.0.2.1"}).url.startswith(f"{COUNTERS}?")
     strict = Client(enforce_csrf_checks=True)
     strict.force_login(admin_user)
     assert strict.post(UNLOCK, {"q": "192.0.2.1"}).status_code == 403
@@ -92,6 +98,7 @@ def test_the_page_says_what_still_blocks_the_person(store, configure, alice, adm
     assert log_in("alice", "correct") == 302
 
 
+@each_store
 def test_name_takes_a_title_or_a_policy_name(store, configure, serve, client):
     configure(PREFIX="site:one")
     serve(path("x/", ratelimit("0/m")(view)))
@@ -106,6 +113,7 @@ def test_name_takes_a_title_or_a_policy_name(store, configure, serve, client):
     assert live() == [("uploads", "127.0.0.1")]
 
 
+@each_store
 def test_all_leaves_other_prefixes_alone(store, configure):
     for prefix in ("rlg:other", "rlg"):
         configure(PREFIX=prefix)
