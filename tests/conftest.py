@@ -55,6 +55,7 @@ programs      require("wrk"): its path. Installs it as root, else skips. Under C
 browser       `with chromium() as browser`.
 """
 
+import gc
 import os
 import tempfile
 from contextlib import ExitStack
@@ -89,6 +90,13 @@ freezegun.api._get_module_attributes_hash = lambda module: (
     id(module),
     len(getattr(module, "__dict__", ())),
 )
+# With its defaults, the garbage collector takes a tenth of the suite's time.
+gc.set_threshold(10_000)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # The imported modules stay to the end, so it need not search them again.
 
 
 def pytest_generate_tests(metafunc):

@@ -8,7 +8,7 @@ from tests.support.sites import Site
 from tests.support.traffic import fetch
 
 
-@pytest.mark.stores("sqlite", "redis")
+@pytest.mark.stores("sqlite", slow=["redis"])
 def test_the_newcomers_story(store, request, start, tmp_path):
     redis = request.getfixturevalue("redis_server").url if store == "redis" else ""
     env = {"DEMO_DATABASE": str(tmp_path / "demo.sqlite3"), "REDIS_URL": redis}

@@ -1,4 +1,4 @@
-"""What a user gets from the wheel, the sdist and a git URL. pip fetches Django for two of these."""
+"""What a user gets from the wheel, the sdist and a git URL. The slow tests fetch Django by pip."""
 
 import sys
 import tarfile
@@ -91,13 +91,21 @@ def install(requirement, folder):
     return python
 
 
-def follow_the_readme(python, folder, more_settings=""):
+def unpack(wheel, folder):
+    """Unpack the wheel, and return the variables with which this Python finds it first."""
+    with zipfile.ZipFile(wheel) as files:
+        files.extractall(folder / "site-packages")
+    return {"PYTHONPATH": str(folder / "site-packages")}
+
+
+def follow_the_readme(python, folder, more_settings="", **variables):
     """Start a project, add the README's lines, and return the refusal page."""
     # With bytecode kept, Django is compiled once and not for each command.
-    command = partial(run, python, cwd=folder, PYTHONDONTWRITEBYTECODE="")
+    command = partial(run, python, cwd=folder, PYTHONDONTWRITEBYTECODE="", **variables)
     command("-m", "django", "startproject", "mysite", ".")
     blocks = python_blocks("README.md")
-    blocks["settings.py"] += more_settings
+    quick_hasher = 'PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]\n'
+    blocks["settings.py"] += quick_hasher + more_settings
     blocks["urls.py"] += "from .views import ping\nurlpatterns += [path('ping/', ping)]\n"
     for name in ("settings.py", "urls.py", "views.py"):
         with (folder / "mysite" / name).open("a") as file:
@@ -106,15 +114,17 @@ def follow_the_readme(python, folder, more_settings=""):
     return command("manage.py", "shell", "--command", VISIT)
 
 
-def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, redis_server):
+@pytest.mark.parametrize("by_pip", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, redis_server, by_pip):
     redis_server.client.flushdb()
-    python = install(f"{dist[1]}[redis]", tmp_path)
+    python = install(f"{dist[1]}[redis]", tmp_path) if by_pip else sys.executable
+    variables = {} if by_pip else unpack(dist[1], tmp_path)
     blocks, choose_redis = python_blocks("README.md"), 'RATELIMIT_GUARD["STORE"] = "redis"\n'
     added = (blocks["settings.py"] + blocks["urls.py"] + choose_redis).splitlines()
     assert len([line for line in added if line and not line.startswith("#")]) <= 10
 
     caches = f"CACHES = {{'default': {redis_server.cache!r}}}\n"
-    assert "Too many" in follow_the_readme(python, tmp_path, choose_redis + caches)
+    assert "Too many" in follow_the_readme(python, tmp_path, choose_redis + caches, **variables)
     assert redis_server.client.keys("rlg:*")
 
 
@@ -132,11 +142,10 @@ def test_a_git_url_guards_a_new_site_with_django_alone(dist, tmp_path):
 
 
 def test_mypy_sees_a_decorated_views_own_signature(dist, tmp_path):
-    with zipfile.ZipFile(dist[1]) as wheel:
-        wheel.extractall(tmp_path / "installed")  # On PYTHONPATH, mypy asks it for py.typed.
+    variables = unpack(dist[1], tmp_path)  # On PYTHONPATH, mypy asks it for py.typed.
     (tmp_path / "views.py").write_text(TYPED_VIEWS)
     mypy = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", "/dev/null", "views.py"]
-    output = run(*mypy, cwd=tmp_path, PYTHONPATH=str(tmp_path / "installed"))
+    output = run(*mypy, cwd=tmp_path, **variables)
     request, response = "django.http.request.HttpRequest", "django.http.response.HttpResponse"
     revealed = [line.split('"')[1] for line in output.splitlines() if "Revealed" in line]
     assert [each.replace("builtins.", "") for each in revealed] == [
