@@ -107,10 +107,8 @@ CODES = {
 
 def _verification_code(request: HttpRequest, state: dict[str, Any] | None) -> SentCode | None:
     """A sign-up must count alike whether or not its address is taken, or it would tell which."""
-    login = _pending_login(request)
-    return (
-        SentCode(state, bool(login and login.signup) or "user_id" not in state) if state else None
-    )
+    is_signup = getattr(_pending_login(request), "signup", False)
+    return SentCode(state, is_signup or "user_id" not in state) if state else None
 
 
 def _stage(request: HttpRequest, key: str) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from django.apps import apps
@@ -19,14 +20,13 @@ from ..verification import Verification, checks_by_name
 from .django import _form as form_shown
 
 TOKEN, BACKUP_TOKEN = "otp-token", "backup-token"
+_HAS_DEVICE = "django_otp.user_has_device"
 
 
 def owes_a_code(user: Any) -> bool:
-    if not apps.is_installed("django_otp"):
+    if not apps.is_installed("django_otp") or getattr(user, "otp_device", None):
         return False
-    from django_otp import user_has_device
-
-    return getattr(user, "otp_device", None) is None and bool(user_has_device(user))
+    return bool(resolve_name(_HAS_DEVICE)(user))
 
 
 class _Code(Verification):
@@ -48,9 +48,9 @@ def _posts(secret: str, request: HttpRequest) -> bool:
 
 
 def _named_user(request: HttpRequest) -> Any:
-    name = names.clean(request.POST.get("username", ""))
+    users: Any = get_user_model()._default_manager
     try:
-        return get_user_model()._default_manager.get_by_natural_key(name)
+        return users.get_by_natural_key(names.clean(request.POST.get("username", "")))
     except (ObjectDoesNotExist, ValueError):  # PostgreSQL's driver refuses a NUL.
         return None
 
@@ -86,7 +86,7 @@ def rows() -> list[Row]:
     own_view = replace(login, when=_asks_for_password), *_codes(_user_of_either_form)
     with_form, form = (login, *_codes(_named_user)), "django_otp.forms.OTPAuthenticationFormMixin"
     return [
-        Row("django_otp.views.LoginView", *own_view, needs=["django_otp.user_has_device"]),
+        Row("django_otp.views.LoginView", *own_view, needs=[_HAS_DEVICE]),
         Row("django.contrib.auth.views.LoginView", *with_form, form=form),
         Row("django.contrib.admin.AdminSite", *with_form, action="login", form=form),
     ]

@@ -1,6 +1,7 @@
 """django-two-factor-auth, whose login is a wizard: one URL takes the password, then a token."""
 
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from django.http import HttpRequest
@@ -10,16 +11,16 @@ from ..table import Row
 from ..verification import Verification
 from .otp import BACKUP_TOKEN, TOKEN
 
+_STORAGE = "formtools.wizard.storage.get_storage"
+
 
 def _wizard(request: Any) -> Any:
     """An instance of the view, set up as far as its dispatch() does before it handles a POST."""
-    from formtools.wizard.storage import get_storage
-
     view = request.resolver_match.func
     wizard = view.view_class(**view.view_initkwargs)
     wizard.setup(request)
     wizard.prefix = wizard.get_prefix(request)
-    wizard.storage = get_storage(wizard.storage_name, wizard.prefix, request, None)
+    wizard.storage = resolve_name(_STORAGE)(wizard.storage_name, wizard.prefix, request, None)
     return wizard
 
 
@@ -62,7 +63,7 @@ def rows() -> list[Row]:
     used = "AUTH_STEP", "TOKEN_STEP", "BACKUP_STEP", "get_form_list", "get_prefix", "get_user"
     needs = [
         *(f"{view}.{name}" for name in used),
-        "formtools.wizard.storage.get_storage",
+        _STORAGE,
         "two_factor.views.utils.LoginStorage.current_step",
     ]
     return [
