@@ -43,8 +43,10 @@ def weights_of(alias, collation):
 @pytest.mark.parametrize(
     ("collation", "remainder"),
     [
-        ("utf8mb4_general_ci", 0),
-        ("utf8mb4_unicode_ci", 222),  # Mostly CJK radicals, Georgian, runes and Bopomofo.
+        pytest.param("utf8mb4_general_ci", 0, marks=pytest.mark.slow),
+        pytest.param(
+            "utf8mb4_unicode_ci", 222, marks=pytest.mark.slow
+        ),  # Mostly CJK radicals, Georgian, runes and Bopomofo.
         ("utf8mb4_uca1400_ai_ci", 387),  # Mostly CJK radicals, combining letters, runes and Arabic.
     ],
 )

@@ -59,6 +59,12 @@ def test_a_client_that_keeps_trying_stays_in_it_for_few_writes(
     assert writes <= 12
 
 
+def test_a_challenge_is_no_block(own_redis):
+    server = own_redis()
+    assert hit([check("bot", number=0, challenge=True)])[0].wait
+    assert not server.client.exists(INDEX)
+
+
 def test_it_stays_small_and_expires(own_redis, monkeypatch):
     server = own_redis()
     monkeypatch.setattr(blocked, "MAX_INDEXED", 3)

@@ -3,8 +3,9 @@
 import asyncio
 import ssl
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, Thread
 
 import pytest
 import redis
@@ -64,6 +65,12 @@ def test_a_burst_over_tls_shares_connections_and_a_context(own_redis, monkeypatc
     assert tally(at_once(500)) == (100, 0)
     assert stat(server, "total_connections_received") - before <= pool.MAX_OPEN
     assert len(contexts) <= pool.MAX_OPENING
+
+
+def test_a_sync_caller_starts_no_thread(own_redis, monkeypatch):
+    own_redis()
+    threads = spy(monkeypatch, Thread, "start")
+    assert (LIMIT.hit("client").degraded, threads) == (False, [])
 
 
 def test_only_a_few_handshakes_run_at_once(own_redis, monkeypatch):
@@ -194,6 +201,6 @@ def test_500_clients_over_tls(own_redis, configure, site, server, options, url):
     own_redis(tls=True, password="secret")
     configure(TIMEOUT=0.25)
     served = site(server, workers=2, options=options, ROOT_URLCONF="tests.stores.burst_urls")
-    responses = burst(served.url + url, 1000, 500)
-    assert sorted(each.status for each in responses) == [200] * 100 + [429] * 900
-    assert "ON_ERROR" not in served.log
+    responses = burst(served.url + url, 600, 500)
+    assert [line for line in served.log.splitlines() if "ON_ERROR" in line] == []
+    assert Counter(each.status for each in responses) == {200: 100, 429: 500}

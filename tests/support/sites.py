@@ -75,7 +75,7 @@ class Site(Server):
         return super().start()
 
     def command(self):
-        return [sys.executable, *getattr(self, f"_{self.server}")(), *self.options]
+        return [sys.executable, *getattr(self, f"_{self.server}")()]
 
     def is_ready(self):
         ready = self.log.count(self._ready) - self._ready_before
@@ -87,6 +87,7 @@ class Site(Server):
             *["--bind", self.address, "--workers", self.workers],
             *["--config", "python:tests.support.gunicorn_config"],
             *(["--preload"] if self.preload else []),
+            *self.options,
         ]
 
     def _uvicorn(self):
@@ -97,15 +98,17 @@ class Site(Server):
             "--no-proxy-headers",
             *["--host", self.host, "--lifespan", "off", "--no-access-log"],
             *["--timeout-worker-healthcheck", 60, "--workers", self.workers],
+            *self.options,
         ]
 
     def _waitress(self):
         application = "django.core.wsgi:get_wsgi_application"
-        return ["-m", "waitress", f"--listen={self.address}", "--call", application]
+        return ["-m", "waitress", f"--listen={self.address}", *self.options, "--call", application]
 
     def _uwsgi(self):
         return [
             *["-c", "import pyuwsgi; pyuwsgi.run()", "--master", "--need-app"],
             *["--module", "django.core.wsgi:get_wsgi_application()"],
             *["--socket", self.socket_path or self.address, "--workers", self.workers],
+            *self.options,
         ]

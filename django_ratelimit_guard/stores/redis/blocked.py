@@ -37,8 +37,11 @@ class BlockedIndex:
         """Add the counters that refused, unless the index is known to hold them for long enough."""
         scores = {}
         for check, verdict in zip(checks, verdicts, strict=True):
+            # A challenge blocks nobody, and a botnet's must not crowd out those who are blocked.
+            if not verdict.wait or check.policy.challenge:
+                continue
             free_at = max(verdict.ends, now + verdict.wait)
-            if verdict.newly_blocked or (verdict.wait and free_at > self._scores.get(check.key, 0)):
+            if verdict.newly_blocked or free_at > self._scores.get(check.key, 0):
                 # Each refusal may prolong the block. With this margin, few of them need a write.
                 scores[check.key] = free_at + check.policy.period
         if not scores or time.monotonic() < self._paused_until:

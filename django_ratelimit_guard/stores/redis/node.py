@@ -60,7 +60,8 @@ class Node:
             for _ in commands:
                 replies.append(_read_reply(connection))
         except exceptions.RedisError:
-            pool.discard_failed(connection)
+            pool.close()  # The idle connections lead to the same server.
+            pool.discard(connection)
             raise
         except BaseException:  # The caller was cancelled, and the reply is still to come.
             pool.discard(connection)

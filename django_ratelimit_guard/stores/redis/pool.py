@@ -1,7 +1,7 @@
 """The connections of one process to one Redis server, for threads, greenlets and event loops.
 
-A caller that finds no idle connection joins a queue, and gets the next one that is opened or given
-back. So a burst of requests shares a few connections, and doesn't bury the server in handshakes.
+Only a few connections are opened at a time. Other callers join a queue, and get the next one that
+is given back. So a burst of requests doesn't bury the server in handshakes.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from threading import Lock, Thread
 from typing import Any
 
@@ -44,8 +45,6 @@ class Pool:
         self._queue: deque[Future[Any]] = deque()
         self._open: set[Any] = set()
         self._opening = 0
-        self._served = 0  # How many callers have left the queue with a connection.
-        self._is_failing = False
 
     def take(self) -> Any:
         """An idle connection, or None."""
@@ -59,29 +58,20 @@ class Pool:
         return connection
 
     async def wait_for_connection(self, is_async: bool) -> Any:
-        """A server that is busy is waited for longer than one whose last call has failed."""
-        patience = self._timeout * (1 if self._is_failing else _QUEUE_TIMEOUTS)
-        turn: Future[Any] = Future()
-        # A sync caller on an event loop stops the tasks that would give connections back.
-        blocks_loop = not is_async and asyncio._get_running_loop() is not None
-        (self._queue.appendleft if blocks_loop else self._queue.append)(turn)
-        try:
-            self._serve_queue(past_limit=blocks_loop)
-            if is_async:
-                await _wait_on_loop(turn, patience)
-            else:
-                wait([turn], patience)
-        except BaseException:
-            if not turn.cancel() and not turn.exception():
-                self.give_back(turn.result())
-            raise
-        if turn.cancel():
-            self._is_failing = True
-            raise NoConnection("Timeout waiting for a connection")
-        return turn.result()
+        """A sync caller opens one itself if it may. For an async one, a thread does."""
+        if is_async:
+            return await self._wait_in_queue(is_async)
+        # A sync caller on an event loop stops the very tasks that it would queue behind.
+        blocks_loop = asyncio._get_running_loop() is not None
+        if self._begin_opening(past_limits=blocks_loop):
+            try:
+                return self._open_one()
+            except NoConnection:
+                if blocks_loop or not self._open:
+                    raise
+        return await self._wait_in_queue(is_async)
 
     def give_back(self, connection: Any) -> None:
-        self._is_failing = False
         self._idle.append(connection)
         if self._queue:
             self._serve_queue()
@@ -90,12 +80,6 @@ class Pool:
         connection.disconnect()
         self._open.discard(connection)
         self._serve_queue()
-
-    def discard_failed(self, connection: Any) -> None:
-        """The idle connections go too, since they lead to the same server."""
-        self._is_failing = True
-        self.close()
-        self.discard(connection)
 
     def close(self) -> None:
         while connection := self.take():
@@ -107,49 +91,77 @@ class Pool:
         except IndexError:
             return None
 
-    def _serve_queue(self, past_limit: bool = False) -> None:
-        """Hand out the idle connections, and start to open one if callers are left waiting."""
+    async def _wait_in_queue(self, is_async: bool) -> Any:
+        turn: Future[Any] = Future()
+        self._queue.append(turn)
+        try:
+            self._serve_queue()
+            if is_async:
+                if self._opening < len(self._queue):
+                    self._open_in_thread()
+                await _wait_on_loop(turn, self._timeout * _QUEUE_TIMEOUTS)
+            else:
+                wait([turn], self._timeout * _QUEUE_TIMEOUTS)
+        except BaseException:
+            if not turn.cancel() and not turn.exception():
+                self.give_back(turn.result())
+            raise
+        if turn.cancel():
+            raise NoConnection("Timeout waiting for a connection")
+        return turn.result()
+
+    def _serve_queue(self) -> None:
         with self._lock:
             while self._queue and (connection := self._pop_idle()):
                 if (turn := self._queue.popleft()).set_running_or_notify_cancel():
-                    self._served += 1
                     turn.set_result(connection)
                 else:
                     self._idle.append(connection)
-            room = min(len(self._queue), MAX_OPENING, MAX_OPEN - len(self._open))
-            if self._opening >= room and not past_limit:
-                return
-            self._opening += 1
-        # In a thread, so that the caller can take a connection that comes back meanwhile.
-        try:
-            Thread(target=self._open_one, name="ratelimit-connect", daemon=True).start()
-        except RuntimeError:  # The process is ending, or may have no more threads.
-            self._open_one()
+            is_stranded = self._queue and not self._open and not self._opening
+        if is_stranded:
+            self._open_in_thread()
 
-    def _open_one(self) -> None:
-        served = self._served
+    def _begin_opening(self, past_limits: bool = False) -> bool:
+        with self._lock:
+            may = past_limits or self._opening < min(MAX_OPENING, MAX_OPEN - len(self._open))
+            self._opening += may
+        return may
+
+    def _open_in_thread(self) -> None:
+        if self._begin_opening():
+            try:
+                Thread(target=self._open_for_queue, name="ratelimit-connect", daemon=True).start()
+            except RuntimeError:  # The process is ending, or may have no more threads.
+                self._open_for_queue()
+
+    def _open_for_queue(self) -> None:
+        with suppress(NoConnection):
+            self.give_back(self._open_one())
+            while self._queue and self._begin_opening():
+                self.give_back(self._open_one())
+
+    def _open_one(self) -> Any:
+        """Finish what _begin_opening began."""
         try:
             connection = self._connect()
+            self._open.add(connection)
+            return connection
         except Exception as error:  # A credential provider may raise anything.
+            failure = NoConnection(f"{type(error).__name__}: {error}")
+            # While we have other connections, the server is busy and not down.
+            if not self._open:
+                self._fail_queue(failure)
+            raise failure from error
+        finally:
             with self._lock:
                 self._opening -= 1
-                # While our other connections serve the queue, the server is busy and not down.
-                if self._served == served:
-                    self._fail_queue(error)
             self._serve_queue()
-        else:
-            with self._lock:
-                self._opening -= 1
-                self._open.add(connection)
-            self.give_back(connection)
 
-    def _fail_queue(self, error: Exception) -> None:
-        self._is_failing = True
-        failure = NoConnection(f"{type(error).__name__}: {error}")
-        failure.__cause__ = error
-        while self._queue:
-            if (turn := self._queue.popleft()).set_running_or_notify_cancel():
-                turn.set_exception(failure)
+    def _fail_queue(self, failure: NoConnection) -> None:
+        with self._lock:
+            while self._queue:
+                if (turn := self._queue.popleft()).set_running_or_notify_cancel():
+                    turn.set_exception(failure)
 
     def _connect(self) -> Any:
         """No command of ours has been sent yet, so trying again can't count a hit twice."""
@@ -160,7 +172,7 @@ class Pool:
                 connection.connect()
             except exceptions.ConnectionError as error:
                 pause = next(pauses, None)
-                if pause is None or not _TURNED_AWAY.search(str(error)):
+                if pause is None or self._open or not _TURNED_AWAY.search(str(error)):
                     raise
                 time.sleep(pause)
             else:

@@ -128,13 +128,15 @@ class RedisStore(Store):
         script: Script | None = None,
     ) -> list[Any]:
         """Run a command on many counters, in one round trip for each batch and node."""
-        replies = []
+        replies: list[Any] = []
         try:
             for start in range(0, len(items), _BATCH):
                 batch = items[start : start + _BATCH]
                 replies += await self._send_batch(batch, command_for, is_async, script)
         except _FAILURES as error:
-            raise self._failed(error) from error
+            # After the first batch, or on shards, other commands may have run.
+            is_only_command = not replies and (len(items) == 1 or not self._is_sharded)
+            raise self._failed(error, is_only_command and ran_nothing(error)) from error
         return replies
 
     async def _send_batch(
