@@ -30,8 +30,6 @@ _GUARDS = {
 
 
 def at_startup() -> Messages:
-    if get_config().auto_guard and middleware_position(OUR_MIDDLEWARE) is None:
-        yield message("E017", "AUTO_GUARD does nothing without the middleware.", ADD_MIDDLEWARE)
     if (position := position_of_guarded_backend()) is None:
         return
     for path in settings.AUTHENTICATION_BACKENDS[:position]:

@@ -1,6 +1,7 @@
 """AUTO_GUARD: the guards that the middleware puts on the views that we recognise."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.http import HttpRequest
 
-from ..conf import get_config
+from ..conf import get_config, warn_once
 from ..serving.rulemap import get_rule_map
 from ..serving.rules import Rule
 from ..urlconf.routes import all_routes, view_class
@@ -22,7 +23,10 @@ from .verification import KeepKnown, Verification
 
 def automatic_guards(request: HttpRequest, view: Any) -> Sequence[Rule]:
     """It runs on the event loop for every request to a view, so it must not block."""
-    return _rules_for(view)
+    try:
+        return _rules_for(view)
+    except TypeError:  # It can't be hashed, which is true of no view in the table.
+        return ()
 
 
 @table.per_site
@@ -99,10 +103,16 @@ def _mix_in(view: Any, mixin: type) -> None:
     The package's own class, and every other URL that uses it, stay as they are.
     """
     cls, arguments = view_class(view), arguments_of(view)
-    if "__class__" not in arguments and cls and not issubclass(cls, mixin):
-        names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-        arguments["__class__"] = type(cls)(cls.__name__, (mixin, cls), names)
-        _mixed.append(arguments)
+    if "__class__" in arguments or cls is None or issubclass(cls, mixin):
+        return
+    names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+    with suppress(TypeError):  # A site's own __init__ may take no such argument.
+        subclass = type(cls)(cls.__name__, (mixin, cls), names)
+        if type(cls(**arguments, __class__=subclass)) is subclass:
+            arguments["__class__"] = subclass
+            _mixed.append(arguments)
+            return
+    warn_once(f"{cls.__name__} is only partly guarded. Pass **kwargs on from its __init__().")
 
 
 @receiver(setting_changed)

@@ -10,15 +10,10 @@ from ..decorators import Decorator, View, makes_rules
 from ..serving.rules import Succeeded, When
 from .guards import Login, SiteGuardRule
 from .resets import Reset
-from .signin import Guard
+from .signin import Guard, Unsaid
 from .verification import Verification
 
-
-class _Unsaid(str):
-    """A default that the table of known views may overrule."""
-
-
-_USERNAME = _Unsaid("username")
+_USERNAME, _PASSWORD = Unsaid("username"), Unsaid("password")
 
 
 @overload
@@ -63,7 +58,7 @@ def guard_verification(
 def guard_verification(secret: View, /) -> View: ...
 @makes_rules
 def guard_verification(
-    secret: Any = "password",
+    secret: Any = _PASSWORD,
     user: Callable[[Any], object] | None = None,
     succeeded: Succeeded | None = None,
     when: When | None = None,
@@ -71,12 +66,12 @@ def guard_verification(
 ) -> Any:
     """Count wrong answers for one secret of a user who is already known, under VERIFY_LIMITS."""
     if callable(secret):
-        return guard_verification("password", user, succeeded, when, on_error)(secret)
+        return guard_verification(_PASSWORD, user, succeeded, when, on_error)(secret)
     if not isinstance(secret, str) or not secret.strip():
         raise ImproperlyConfigured(f"secret={secret!r} must be a word for it, such as 'code'.")
     if user is not None:
         require_sync("user", user)
-    guard = Verification(secret=secret.strip().lower())
+    guard = Verification(secret=secret if secret is _PASSWORD else secret.strip().lower())
     return _decorator(guard, on_error, when, succeeded, user=user)
 
 

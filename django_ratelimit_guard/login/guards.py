@@ -162,18 +162,20 @@ class SiteGuardRule(GuardRule):
 
     def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
         view = request.resolver_match and request.resolver_match.func
-        own, *others = _guards_on(self, view) if view else [self.guard]
-        guards = [own, *(guard for guard in others if guard.purpose not in signin.replaced)]
+        guards = [
+            guard
+            for guard in (_guards_on(self, view) if view else [self.guard])
+            if guard.purpose == self.purpose or guard.purpose not in signin.replaced
+        ]
         signin.replaced.update(guard.purpose for guard in guards)
         return guards
 
     def guards_on(self, view: Any) -> list[Guard]:
         """On a known view, the table fills in whatever the site has left unsaid."""
         known = table.guards_of(view)
-        alike = [guard for guard in known if self.guard.takes_after(guard)]
-        if len(alike) != 1:
+        guards = [replace(each, **self.said) for each in known if self.guard.takes_after(each)]
+        if not guards:
             return [self.guard]
-        guards = [replace(alike[0], **self.said)]
         # There a right password is refunded, so a code that the view also checks needs a guard.
         has_own = any(rule.purpose == "verification" for _, rule in decorator_rules(view))
         if self.purpose == "login" and not has_own:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -78,37 +79,44 @@ def _links_sent() -> Limit:
     return Limit(rate, (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
 
 
+_SEND_MAIL_PARAMETERS = "subject", "body", "context", "from_email", "to_email"
+
+
 class _MailFailed(Exception):
     pass
 
 
 # Django's form doesn't raise when a mail fails. It only logs that, so we listen to its logger.
-_failures: ContextVar[list[object]] = ContextVar("mail_failures")
+_failures: ContextVar[list[bool]] = ContextVar("mail_failures")
 
 
 def _notice_failure(record: logging.LogRecord) -> bool:
     if record.exc_info:
-        _failures.get([]).append(record)
+        _failures.get([]).append(True)
     return True
 
 
 def count_mails(form: Any, request: HttpRequest | None) -> None:
     """Have this one PasswordResetForm count its mails, and hold back those past the limit."""
-    send_mail = type(form).send_mail  # From the class, so that a second call counts nothing twice.
-    logging.getLogger("django.contrib.auth").addFilter(_notice_failure)
+    if hasattr(form, "send_mail"):
+        send_mail = vars(form).setdefault("_uncounted_send_mail", form.send_mail)
+        form.send_mail = partial(_send_counted, request, send_mail)
+        logging.getLogger("django.contrib.auth").addFilter(_notice_failure)
 
-    def send_counted(subject: str, body: str, context: Any, *args: Any, **kwargs: Any) -> None:
-        recipient = args[1] if len(args) > 1 else kwargs["to_email"]
-        token = _failures.set([])
-        try:
-            with counted_mail(request, recipient, context.get("user")) as may_send:
-                if may_send:
-                    send_mail(form, subject, body, context, *args, **kwargs)
-                if _failures.get():
-                    raise _MailFailed
-        except _MailFailed:
-            pass
-        finally:
-            _failures.reset(token)
 
-    form.send_mail = send_counted
+def _send_counted(request: Any, send_mail: Any, /, *args: Any, **kwargs: Any) -> None:
+    given = dict(zip(_SEND_MAIL_PARAMETERS, args, strict=False)) | kwargs
+    context = given.get("context")
+    user = context.get("user") if isinstance(context, dict) else None
+    if not hasattr(user, "get_email_field_name"):  # The site has put something else there.
+        user = None
+    if "to_email" not in given:  # The site's form has a send_mail() of its own design.
+        send_mail(*args, **kwargs)
+        return
+    failures: list[bool] = []
+    _failures.set(failures)
+    with suppress(_MailFailed), counted_mail(request, given["to_email"], user) as may_send:
+        if may_send:
+            send_mail(*args, **kwargs)
+        if failures:
+            raise _MailFailed

@@ -21,6 +21,10 @@ from . import devices
 from .names import Owns
 
 
+class Unsaid(str):
+    """A parameter's default, which the table of known views may overrule."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Guard:
     """One thing that a view checks or sends, and how to count it. It keeps no state."""
@@ -91,6 +95,7 @@ class SignIn:
         self.notes: dict[Guard, Any] = {}  # What a guard's before() leaves for its after().
         self.owns: Owns | None = None  # The login view's way to tell whose a name is.
         self.is_challenged = False
+        self.has_failed = False  # A call of authenticate() has, under any backend.
         self.way_back: dict[str, Any] = {}  # For the page that refuses a login.
         self._charges: tuple[Charge, ...] = ()
 

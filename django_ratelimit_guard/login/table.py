@@ -17,7 +17,7 @@ from django.core.exceptions import BadRequest, SuspiciousOperation
 from django.core.signals import setting_changed
 from django.http.multipartparser import MultiPartParserError
 
-from ..conf import warn_once
+from ..conf import on_reset, warn_once
 from ..core.exceptions import UncountableBody
 from ..urlconf.routes import all_routes
 from ..urlconf.views import form_of, owner_and_actions
@@ -65,6 +65,7 @@ def per_site(function: Callable[..., T]) -> Callable[..., T]:
     """Cache a function until any setting changes, since the rows read other packages' settings."""
     cached = lru_cache(maxsize=8192)(function)
     setting_changed.connect(lambda **kwargs: cached.cache_clear(), weak=False)
+    on_reset(cached.cache_clear)
     return cached
 
 

@@ -16,7 +16,7 @@ from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..serving.limits import NO_SCOPE, GuardLimit, Limit
 from . import devices, table
-from .signin import Guard, SignIn, signin_of, trust_after
+from .signin import Guard, SignIn, Unsaid, signin_of, trust_after
 from .users import current_user
 
 # A kind that no search looks for, so that unlocking a user named "code" frees nobody else.
@@ -72,7 +72,8 @@ class Verification(Guard):
         return f"user,secret:{self.secret}"
 
     def takes_after(self, known: Guard) -> bool:
-        return isinstance(known, Verification) and known.secret == self.secret
+        is_alike = isinstance(self.secret, Unsaid) or getattr(known, "secret", "") == self.secret
+        return known.purpose == self.purpose and is_alike
 
     def user_of(self, request: HttpRequest) -> Any:
         """The user, or None. A primary key that no user has is given back as it is."""

@@ -17,7 +17,7 @@ def owner_and_actions(view: Any) -> tuple[Any, Collection[str]]:
     """The view's class, and which of its methods this URL runs if it has many of them."""
     if site := _admin_site(view):
         return type(site), [_unwrapped(view).__name__]
-    return view_class(view), (getattr(view, "actions", None) or {}).values()  # Of a DRF viewset.
+    return view_class(view), _actions(view)
 
 
 def arguments_of(view: Any) -> dict[str, Any]:
@@ -52,8 +52,7 @@ def is_api_view(view: Any) -> bool:
 def methods_of(view: Any) -> dict[str, Any]:
     """The methods of the view's class that requests go to."""
     cls = view_class(view)
-    actions = getattr(view, "actions", None) or {}
-    names = ["dispatch", *(actions.values() or getattr(cls, "http_method_names", ()))]
+    names = ["dispatch", *(_actions(view) or getattr(cls, "http_method_names", ()))]
     return {name: getattr(cls, name) for name in names if hasattr(cls, name)}
 
 
@@ -80,6 +79,12 @@ def _inputs_if_in_doubt(fields: Collection[str], view: Any) -> list[str]:
     if prefix or form.prefix or not any(field in form.base_fields for field in fields):
         return [each.html_name for each in form(prefix=prefix)]
     return []
+
+
+def _actions(view: Any) -> Collection[str]:
+    """The methods of a DRF viewset that this URL runs."""
+    actions = getattr(view, "actions", None)
+    return actions.values() if isinstance(actions, dict) else ()
 
 
 def _unwrapped(view: Any) -> Any:

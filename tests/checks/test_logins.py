@@ -8,6 +8,7 @@ from django.core import checks as system_checks
 from django.db import connections
 from django.urls import include, path
 from rest_framework.authtoken.views import obtain_auth_token
+from rest_framework.views import APIView
 
 from django_ratelimit_guard import (
     guard_login,
@@ -102,3 +103,33 @@ def test_basic_auth_at_a_token_view_is_reported_without_the_backend(settings, se
     assert "django_ratelimit_guard.W009" in findings()
     settings.AUTHENTICATION_BACKENDS = [GUARDED_BACKEND]
     assert "django_ratelimit_guard.W009" not in findings()
+
+
+def test_auto_guard_needs_the_middleware(configure, no_middleware):
+    configure(AUTO_GUARD=True, RULES={})
+    assert_only("E007", "MIDDLEWARE")
+
+
+def test_auto_guard_leaves_only_what_is_turned_off(configure, serve):
+    configure(PROXIES=0, AUTO_GUARD=True, RULES={"*": None})
+    serve(path("a/", admin.site.urls), path("", include("django.contrib.auth.urls")), alone=True)
+    assert found(deploy=True) == []
+    for name, code in [("login", "W003"), ("password_reset", "W004"), ("password_change", "W019")]:
+        configure(RULES={name: None})
+        assert_only(code, f"None under {name!r}", deploy=True)
+
+
+def test_basic_auth_anywhere_is_named_once_under_auto_guard(configure, serve, settings):
+    configure(PROXIES=0)
+    serve(path("a/", APIView.as_view()), path("b/", APIView.as_view()), alone=True)
+    assert found(deploy=True) == []
+    configure(AUTO_GUARD=True)
+    assert_only("W009", "/a/ and other URLs", deploy=True)
+    settings.AUTHENTICATION_BACKENDS = [GUARDED_BACKEND]
+    assert found(deploy=True) == []
+
+
+def test_an_automatic_guard_that_cannot_find_the_name(configure, serve):
+    configure(AUTO_GUARD=True)
+    serve(path("in/", auth_views.LoginView.as_view(prefix="in")))
+    assert_only("W024", "Did you mean 'in-username'?")

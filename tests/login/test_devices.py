@@ -170,3 +170,25 @@ def test_a_username_that_is_anothers_email_earns_one_more_budget_at_most(setting
             browser.log_in(name, f"own {turn}")
             browser.guess(name, times=4)
     assert EmailBackend.guesses == 30
+
+
+@pytest.mark.parametrize(("name", "typed"), [("alice", "Alice"), ("Éve", "ÉVE")])
+def test_another_letter_case_is_known_unless_it_may_be_another_user(alice, name, typed):
+    User.objects.filter(pk=alice.pk).update(username=name)
+    cookie = earn(name)
+    assert is_known(cookie, typed)
+    User.objects.create_user(typed.lower() if name == "Éve" else typed)
+    assert not is_known(cookie, typed) and is_known(cookie, name)
+
+
+@pytest.mark.parametrize("automatic", [False, True])
+@pytest.mark.parametrize("url", ["/accounts/password_change/", "/admin/password_change/"])
+def test_the_browser_that_changes_the_password_stays_known(configure, alice, url, automatic):
+    configure(AUTO_GUARD=automatic)
+    other, owner, unknown = earn(), Browser(), Browser()
+    owner.log_in()
+    form = {"old_password": RIGHT, "new_password1": RIGHT, "new_password2": RIGHT}
+    assert owner.post(url, form).status_code == 302
+    assert is_known(owner.cookie) and not is_known(other)
+    unknown.client.force_login(User.objects.get(pk=alice.pk))
+    assert COOKIE not in unknown.post(url, form).cookies

@@ -4,8 +4,13 @@ import json
 
 from django.contrib.auth.views import LoginView, PasswordResetView
 from django.urls import path
+from ninja import NinjaAPI
+from ninja.throttling import AnonRateThrottle
+from rest_framework.throttling import ScopedRateThrottle
+from rest_framework.views import APIView
 
-from django_ratelimit_guard import Limit, guard_login, ratelimit
+from django_ratelimit_guard import Concurrency, Limit, guard_login, guard_password_reset, ratelimit
+from django_ratelimit_guard.contrib import drf, ninja
 from tests.operations.helpers import run, view
 
 
@@ -40,3 +45,61 @@ def test_routes_as_json(configure):
     assert not admin_login()["unguarded"]
     rates = {limit["name"]: limit["rate"] for limit in admin_login()["limits"]}
     assert rates.items() >= {"login-pair": "5/15m", "login-account": "30/h"}.items()
+
+
+def limits_at(url):
+    routes = json.loads(run("ratelimit_routes", "--json"))
+    [route] = [each for each in routes if each["route"] == url]
+    facts = "name", "rate", "key", "methods", "source"
+    return [tuple(limit[fact] for fact in facts) for limit in route["limits"]]
+
+
+def test_automatic_guards_are_listed_after_the_general_limits(configure):
+    configure(AUTO_GUARD=True, RULES={"*": "9/m"})
+    assert limits_at("/admin/password_change/") == [
+        (None, "9/m", "ip", None, "*"),
+        ("verify-account", "5/15m", "user,secret:password", ["POST"], "auto"),
+        ("verify-daily", "20/d", "user,secret:password", ["POST"], "auto"),
+    ]
+    assert {limit[-1] for limit in limits_at("/accounts/login/")} == {"*", "decorator"}
+
+
+def test_a_guard_shows_the_field_that_it_reads(serve):
+    serve(
+        path("a", guard_login(field="login")(view)),
+        path("b", guard_login(field=["name", "phone"])(view)),
+        path("c", guard_password_reset(field="mail")(view)),
+    )
+    assert limits_at("/a")[0][2] == "field:login,ip"
+    assert limits_at("/b")[2][2] == "field:name|phone"
+    assert limits_at("/c")[1][2] == "field:mail"
+
+
+def test_months_and_slots(serve):
+    serve(path("a", ratelimit(Limit("1000/month"), Concurrency(2))(view)))
+    assert [limit[1] for limit in limits_at("/a")] == ["1000/month", "2 at once"]
+
+
+def test_drf_throttles(serve):
+    class Scoped(ScopedRateThrottle):
+        THROTTLE_RATES = {"uploads": "3/day"}
+
+    class Upload(APIView):
+        throttle_classes = [drf.throttle("5/m", name="ours", methods="POST"), Scoped]
+        throttle_scope = "uploads"
+
+    serve(path("a", Upload.as_view()), path("b", Upload.as_view(throttle_scope=None)))
+    ours = ("ours", "5/m", "ip", ["POST"], "throttle")
+    assert limits_at("/a") == [ours, ("Scoped", "3/day", "-", None, "throttle")]
+    assert limits_at("/b") == [ours]
+
+
+def test_ninja_throttles(serve):
+    api = NinjaAPI(urls_namespace="routes", throttle=ninja.throttle("9/m", name="all"))
+    api.get("/a")(lambda request: None)
+    api.post("/a", throttle=AnonRateThrottle("2/s"))(lambda request: None)
+    serve(path("api/", api.urls))
+    assert limits_at("/api/a") == [
+        ("all", "9/m", "ip", ["GET"], "throttle"),
+        ("AnonRateThrottle", "2/s", "-", ["POST"], "throttle"),
+    ]

@@ -14,8 +14,8 @@ from ..guards import Login
 from ..mails import count_mails, counted_mail
 from ..resets import Reset
 from ..table import Row
-from ..verification import Verification
-from .drf import errors_of, is_success, unless_wrong
+from ..verification import KeepKnown, Verification
+from .drf import errors_of, gave_token, is_success, unless_wrong
 
 _USER_OF_TOKEN = "dj_rest_auth.mfa.utils.verify_ephemeral_token"
 
@@ -27,7 +27,7 @@ _UNVERIFIED = "E-mail is not verified."
 
 def _password_was_right(request: HttpRequest, response: Any) -> bool:
     is_unverified = [gettext(_UNVERIFIED)] in errors_of(response).values()
-    return is_success(request, response) or is_unverified
+    return gave_token(request, response) or is_unverified
 
 
 class _CountMails:
@@ -40,8 +40,7 @@ class _CountMails:
         def save_counted() -> None:
             form: Any = getattr(serializer, "reset_form", None)
             if not hasattr(form, "users"):
-                if hasattr(form, "send_mail"):
-                    count_mails(form, self.request)
+                count_mails(form, self.request)
                 save()
                 return
             for user in list(form.users):  # With allauth, the form mails each of these.
@@ -63,10 +62,14 @@ def _user_of_token(request: HttpRequest) -> Any:
 def rows() -> list[Row]:
     views = "dj_rest_auth.views"
     login = Login(fields=["username", "email"], succeeded=_password_was_right)
-    new_password = "new_password1", "new_password2"
+    change = Verification(succeeded=unless_wrong("new_password1", "new_password2"))
+    options = import_string("dj_rest_auth.app_settings.api_settings")
+    is_stock = options.PASSWORD_CHANGE_SERIALIZER.__module__ == "dj_rest_auth.serializers"
+    if is_stock and not options.OLD_PASSWORD_FIELD_ENABLED:
+        change = KeepKnown()
     return [
         Row(f"{views}.LoginView", login),
-        Row(f"{views}.PasswordChangeView", Verification(succeeded=unless_wrong(*new_password))),
+        Row(f"{views}.PasswordChangeView", change),
         Row(f"{views}.PasswordResetView", Reset(mixin=_CountMails)),
     ]
 

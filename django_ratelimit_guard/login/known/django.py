@@ -55,9 +55,10 @@ def is_signed_in(request: HttpRequest) -> bool:
 class _CountMails:
     request: HttpRequest
 
-    def form_valid(self, form: Any) -> Any:
+    def get_form(self, *args: Any, **kwargs: Any) -> Any:
+        form = super().get_form(*args, **kwargs)  # type: ignore[misc]
         count_mails(form, self.request)
-        return super().form_valid(form)  # type: ignore[misc]
+        return form
 
 
 def _user_of_link(request: Any) -> Any:

@@ -11,7 +11,7 @@ from ..mails import counted_mail
 from ..resets import Reset
 from ..table import Row
 from ..verification import Verification
-from .drf import is_success, unless_wrong
+from .drf import gave_token, unless_wrong
 
 
 class _CountMails:
@@ -39,12 +39,12 @@ class _CountMails:
 def rows() -> list[Row]:
     users, field = "djoser.views.UserViewSet", import_string("djoser.conf.settings").LOGIN_FIELD
     new = [f"{again}new_{name}" for again in ("", "re_") for name in ("password", field)]
-    succeeded = unless_wrong(*new, "non_field_errors")
+    succeeded = unless_wrong(*new)
     change, deletion = (
         Verification(succeeded=succeeded, methods=[method]) for method in ("POST", "DELETE")
     )
     return [
-        Row("djoser.views.TokenCreateView", Login(fields=[field], succeeded=is_success)),
+        Row("djoser.views.TokenCreateView", Login(fields=[field], succeeded=gave_token)),
         Row(users, change, action="set_password"),
         Row(users, change, action="set_username"),
         Row(users, deletion, action="me"),

@@ -3,14 +3,34 @@
 from collections.abc import Callable
 from typing import Any
 
+from django.contrib.auth.signals import user_login_failed
+from django.dispatch import receiver
 from django.http import HttpRequest
 
 from ..guards import Login
+from ..signin import is_being_served, request_behind, signin_of
 from ..table import Row
+
+_TOKENS = {"token", "auth_token", "access", "refresh", "key", "ephemeral_token"}
+# The codes of errors that tell nothing about a secret.
+_HARMLESS = {"required", "blank", "password_mismatch", "username_mismatch"}
+
+
+@receiver(user_login_failed)
+def _note_failure(request: Any = None, **kwargs: Any) -> None:
+    if is_being_served(request := request_behind(request)):
+        signin_of(request).has_failed = True
 
 
 def is_success(request: HttpRequest, response: Any) -> bool:
     return 200 <= getattr(response, "status_code", 0) < 300
+
+
+def gave_token(request: HttpRequest, response: Any) -> bool:
+    """Some subclasses answer 200 to a wrong password too, so after one we need to see a token."""
+    data = getattr(response, "data", None)
+    has_token = isinstance(data, dict) and any(data.get(name) for name in _TOKENS)
+    return is_success(request, response) and (has_token or not signin_of(request).has_failed)
 
 
 def errors_of(response: Any) -> dict[str, Any]:
@@ -20,20 +40,26 @@ def errors_of(response: Any) -> dict[str, Any]:
 
 
 def unless_wrong(*other_fields: str) -> Callable[[HttpRequest, Any], bool]:
-    """`succeeded` for a view where errors in only these other fields are free."""
+    """`succeeded` for a signed-in user's view, where errors in these other fields are free."""
 
     def succeeded(request: HttpRequest, response: Any) -> bool:
+        is_signed_in = getattr(getattr(request, "user", None), "is_authenticated", False)
+        if response.status_code in (401, 403) and not is_signed_in:
+            return True  # DRF has turned the request away before the view could check anything.
         errors = errors_of(response)
-        # With 401 or 403, DRF has turned the request away before it could check the secret.
-        is_unchecked = response.status_code in (401, 403)
-        is_elsewhere = bool(errors) and errors.keys() <= set(other_fields)
-        return is_success(request, response) or is_unchecked or is_elsewhere
+        harmless = [field in other_fields or _is_harmless(errors[field]) for field in errors]
+        return is_success(request, response) or (bool(errors) and all(harmless))
 
     return succeeded
 
 
+def _is_harmless(errors: object) -> bool:
+    codes = {getattr(each, "code", None) for each in errors} if isinstance(errors, list) else None
+    return bool(codes and codes <= _HARMLESS)
+
+
 def rows() -> list[Row]:
-    return [Row("rest_framework.authtoken.views.ObtainAuthToken", Login(succeeded=is_success))]
+    return [Row("rest_framework.authtoken.views.ObtainAuthToken", Login(succeeded=gave_token))]
 
 
 PACKAGES = {"rest_framework.authtoken": rows}

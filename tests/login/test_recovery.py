@@ -1,0 +1,99 @@
+"""The page that refuses a login, and the way back in that it names."""
+
+import re
+
+import pytest
+from django.contrib import admin
+from django.contrib.auth import views
+from django.urls import include, path
+
+from django_ratelimit_guard import guard_login, ratelimit
+from tests.login.browsers import Browser, address
+from tests.login.urls import form_login
+
+pytestmark = pytest.mark.usefixtures("clock")
+
+HTML = {"headers": {"Accept": "text/html"}}
+OURS, STOCK = "django_ratelimit_guard.auth_urls", "django.contrib.auth.urls"
+
+
+def refusal(browser):
+    browser.guess(times=5)
+    response = browser.log_in(**HTML)
+    assert response.status_code == 429
+    return response.content.decode()
+
+
+def links(page):
+    return re.findall('<a href="(.*?)"', page)
+
+
+@pytest.mark.parametrize("urls", [OURS, STOCK])
+@pytest.mark.parametrize("by", ["guard", "backend", "automatic"])
+@pytest.mark.parametrize("name", ["alice", "Alice"])
+def test_the_way_that_the_page_names_works(request, serve, configure, mailoutbox, urls, by, name):
+    configure(RULES={"admin:login": guard_login} if by == "guard" else {})
+    configure(AUTO_GUARD=by == "automatic", LOGIN_LIMITS={"address": "5/h", "account": "5/h"})
+    if by == "backend":
+        request.getfixturevalue("backend")
+    serve(path("admin/", admin.site.urls), path("me/", include(urls)), alone=True)
+    owner = Browser(door="/admin/login/")
+    page = refusal(owner)
+    assert "in this browser" in page
+    assert "login-" not in page
+    owner.post(*links(page), {"email": "alice@example.com"})
+    form_url = owner.client.get(re.search(r"/me/reset/\S+", mailoutbox[0].body)[0]).url
+    owner.post(form_url, {"new_password1": "brand new", "new_password2": "brand new"})
+    assert owner.log_in(name, "brand new").status_code == (302 if name == "alice" else 200)
+
+
+def test_a_known_browser_that_has_spent_its_own_budget_gets_in_that_way_too(mailoutbox):
+    owner = Browser()
+    owner.log_in()
+    owner.post(*links(refusal(owner)), {"email": "alice@example.com"})
+    form_url = owner.client.get(re.search(r"/accounts/reset/\S+", mailoutbox[0].body)[0]).url
+    owner.post(form_url, {"new_password1": "brand new", "new_password2": "brand new"})
+    assert owner.log_in(password="brand new").status_code == 302
+
+
+def test_a_wrong_link_makes_no_browser_known(serve, configure):
+    configure(AUTO_GUARD=True)
+    serve(path("me/", include(STOCK)))
+    form = {"new_password1": "brand new", "new_password2": "brand new"}
+    for url in ["/me/reset/MQ/set-password/", "/me/reset/MQ/a-b/", "/me/reset/%00/set-password/"]:
+        assert not Browser().post(url, form).cookies.get("ratelimit_device")
+
+
+def test_no_reset_is_named_where_the_site_has_none(serve):
+    serve(path("in/", guard_login(form_login)), alone=True)
+    page = refusal(Browser(door="/in/"))
+    assert "Too many failed logins" in page
+    assert "reset" not in page
+
+
+def test_no_reset_is_named_that_would_not_let_the_owner_in(serve, no_middleware):
+    serve(path("in/", guard_login(form_login)), path("me/", include(STOCK)), alone=True)
+    assert links(refusal(Browser(door="/in/"))) == []
+
+
+def test_of_two_resets_the_nearer_one_is_named(serve):
+    staff_reset = path("staff/reset/", views.PasswordResetView.as_view(), name="staff-reset")
+    serve(path("staff/in/", guard_login(form_login)), staff_reset)
+    assert links(refusal(Browser(door="/staff/in/"))) == ["/staff/reset/"]
+    assert links(refusal(Browser(address(1)))) == ["/accounts/password_reset/"]
+
+
+def test_a_general_limit_on_a_login_names_no_reset(serve):
+    serve(path("in/", guard_login(ratelimit("2/m")(form_login))))
+    browser = Browser(door="/in/")
+    browser.guess(times=2)
+    assert "reset" not in browser.log_in(**HTML).content.decode()
+
+
+def test_the_sites_own_page_is_given_the_link(settings):
+    templates = {"429.html": "{{ is_login }} {{ reset_url }}", "registration/login.html": ""}
+    loaders = [("django.template.loaders.locmem.Loader", templates)]
+    settings.TEMPLATES = [
+        {**settings.TEMPLATES[0], "APP_DIRS": False, "OPTIONS": {"loaders": loaders}}
+    ]
+    assert refusal(Browser()) == "True /accounts/password_reset/"
