@@ -11,9 +11,10 @@ def reset() -> None:
     write_postponed()  # Otherwise these writes would land in the next test.
     conf.reset()
     engine = get_engine()
-    for store in engine.stores():
-        # Scanning as of the epoch finds every counter, however a test has moved the clock.
-        for batch in store.scan(Query(), -1):
-            if batch:
-                store.clear([record.key for record in batch])
+    if engine.fallback and engine.fallback.is_in_use():
+        engine.fallback.forget_all()
+    # Scanning as of the epoch finds every counter, however a test has moved the clock.
+    for batch in engine.store.scan(Query(), -1):
+        if batch:
+            engine.store.clear([record.key for record in batch])
     conf.reset()

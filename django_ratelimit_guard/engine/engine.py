@@ -18,7 +18,6 @@ from ..core.exceptions import StoreError
 from ..core.shield import Refusal, Shield
 from ..stores.base import Store
 from ..stores.batches import delete_in_batches
-from ..stores.local import LocalStore
 from ..stores.opening import open_store
 from ..transactions import counter_alias, in_transaction
 from .audit import expired_entries
@@ -41,12 +40,11 @@ class Engine:
         self.config = config
         self.alias = counter_alias()
         self.store = open_store(config)
-        self.fallback = None if config.store == "local" else LocalStore(config)
         self.timer = FlushTimer()
         self.reporter = Reporter(config, self.timer)
         self.shield: Shield[Store] = Shield()
-        self._failover = Failover(config, self.store, self.fallback)
-        self.health = self._failover.health
+        self._failover = Failover(config, self.store, self.timer)
+        self.fallback, self.health = self._failover.fallback, self._failover.health
         self._ledger = DirectLedger(self._failover, self.shield, self.fallback)
         self._postponing_ledger = PostponingLedger(self._ledger, self.alias or "")
         self._deferred = DeferredHit(self.store, self.alias or "", self._charge_late)
@@ -126,17 +124,15 @@ class Engine:
         return to_decision([*map(_with_slot_hint, checks, verdicts)], now, store is self.fallback)
 
     def reset(self, keys: list[str], caller: Caller | None) -> None:
-        """Empty counters for a request. If the store is failing, that is only logged."""
-        for store in self.stores():
-            self._ledger.give_back(store, [], keys, caller)
+        """Empty counters for a request. A store that is failing is told when it returns."""
+        self._ledger.give_back(self.store, [], keys, caller)
         self.shield.collect(keys)
 
     def clear(self, keys: Sequence[str], only: Store | None = None) -> None:
         """Empty counters for an operator, even if the breaker is open. Raises StoreError."""
         self.shield.collect(keys)
         try:
-            for store in [only] if only else self.stores():
-                store.clear(keys)
+            self._failover.clear(keys, only)
         finally:
             self.shield.lower(keys)
 

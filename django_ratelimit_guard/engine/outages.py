@@ -1,7 +1,7 @@
-"""Outages: whether the store is working, which store to ask, and what to say when none answers."""
+"""Outages: which store to ask, and what to say when none answers."""
 
-from collections.abc import Sequence
-from threading import Lock
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from ..conf import Config, logger
@@ -9,15 +9,13 @@ from ..core.bridge import blocking
 from ..core.counters import Amendment, Check, Verdict
 from ..core.decisions import Decision
 from ..core.exceptions import StoreError
-from ..signals import notify, store_failed, store_recovered
 from ..stores.base import Store
+from ..transactions import UnusableTransaction
 from .clock import clock
 from .deferred import DeferredHit
-
-FAILURES_TO_OPEN = 3
-PROBE_INTERVAL = 5000
-# For this long after a failed write, we don't believe what the store's reads say.
-_DISTRUST_READS = 60_000
+from .flushing import FlushTimer
+from .health import PROBE_INTERVAL, Health
+from .standby import Standby
 
 
 class Caller(Protocol):
@@ -26,89 +24,15 @@ class Caller(Protocol):
     store_failed: bool
 
 
-class Health:
-    """A circuit breaker, which also tells the site when the store fails and recovers."""
-
-    def __init__(self, config: Config) -> None:
-        self.failures = 0  # In a row.
-        self.last_error: StoreError | None = None
-        self._store = config.store
-        self._lock = Lock()
-        self._probed_at = self._write_failed_at = self._announced_at = 0
-        self._announced: StoreError | None = None
-        self._fallback_problem = ""
-
-    @property
-    def is_open(self) -> bool:
-        return self.failures >= FAILURES_TO_OPEN
-
-    def admits(self, now: int, writes: bool) -> bool:
-        """Whether to call the store. While the breaker is open, one caller per interval does."""
-        # Times are compared by distance, so that a clock that steps back can't keep it open.
-        if not writes and abs(now - self._write_failed_at) < _DISTRUST_READS:
-            return False  # A full or read-only store answers, but the hits are in the fallback.
-        with self._lock:
-            if not self.is_open:
-                return True
-            if abs(now - self._probed_at) < PROBE_INTERVAL:
-                return False
-            self._probed_at = now
-            return True
-
-    def failed(self, error: StoreError, now: int, writing: bool) -> None:
-        with self._lock:
-            self.failures += 1
-            if opened := self.failures == FAILURES_TO_OPEN:
-                self._probed_at = now
-        self.last_error = error
-        if writing:
-            self._write_failed_at = now
-        if self._is_news(error, now, opened):
-            is_first, self._announced, self._announced_at = not self._announced, error, now
-            log = logger.error if error.fix else logger.warning
-            log("%s ON_ERROR applies.", error, extra=self._fields("store_failed"))
-            if is_first:
-                notify(store_failed, error=error)
-        if opened:
-            logger.error(
-                "The circuit breaker is open: the store is tried every %d seconds. %s",
-                *(PROBE_INTERVAL // 1000, error),
-                extra=self._fields("breaker_opened"),
-            )
-
-    def succeeded(self) -> None:
-        self.failures = self._write_failed_at = 0
-        announced, self._announced = self._announced, None
-        if announced:
-            logger.warning(
-                "The store answers again, and the circuit breaker is closed.",
-                extra=self._fields("store_recovered"),
-            )
-            notify(store_recovered)
-
-    def fallback_failed(self, error: StoreError) -> None:
-        if str(error) != self._fallback_problem:
-            self._fallback_problem = str(error)
-            logger.error(
-                "The fallback failed too. %s", error, extra=self._fields("fallback_failed")
-            )
-
-    def _is_news(self, error: StoreError, now: int, opened: bool) -> bool:
-        if self._announced:
-            return bool(error.fix) and error.fix != self._announced.fix
-        # With one node of a cluster down, calls fail and succeed by turns and would flood the log.
-        return opened or abs(now - self._announced_at) >= PROBE_INTERVAL
-
-    def _fields(self, event: str) -> dict[str, str]:
-        return {"event": event, "store": self._store}
-
-
 class Failover:
     """Applies ON_ERROR to each call of the store."""
 
-    def __init__(self, config: Config, store: Store, fallback: Store | None) -> None:
+    def __init__(self, config: Config, store: Store, timer: FlushTimer) -> None:
         self.health = Health(config)
-        self._on_error, self._store, self._fallback = config.on_error, store, fallback
+        self._on_error, self._store = config.on_error, store
+        is_local = config.store == "local"
+        self._standby = None if is_local else Standby(config, store, self.health, timer)
+        self.fallback = self._standby.fallback if self._standby else None
 
     async def ask(
         self,
@@ -121,22 +45,32 @@ class Failover:
         deferred: DeferredHit | None = None,
     ) -> tuple[Store | None, list[Verdict]]:
         """The verdicts of "hit" or "peek", and the store that gave them, if any did."""
-        health, writes = self.health, operation == "hit" and deferred is None
-        has_failed_caller = caller is not None and caller.store_failed
-        if not has_failed_caller and (not health.failures or health.admits(now, writes)):
+        health, standby = self.health, self._standby
+        falls_back = (on_error or self._on_error) == "fallback"
+        writes, in_doubt = operation == "hit" and deferred is None, False
+        if caller and caller.store_failed:
+            is_ready = False
+        elif health.failures or (standby and standby.may_owe(now)):
+            is_ready = await blocking(is_async, self._prepare, checks, now, caller, writes)
+        else:
+            is_ready = True
+        if is_ready:
             try:
                 verdicts = await getattr(deferred or self._store, operation)(checks, now, is_async)
             except StoreError as error:
+                in_doubt = writes and not error.wrote_nothing
                 await blocking(is_async, self._failed, error, caller, writes)
             else:
                 if health.failures:
-                    await blocking(is_async, health.succeeded)
+                    await blocking(is_async, self._recovered, now, writes)
+                is_copied = falls_back and operation == "hit"
+                if standby and is_copied and standby.remember(checks, verdicts, now):
+                    await blocking(is_async, standby.copy_now, checks)
                 return self._store, verdicts
-        if (fallback := self._fallback) and (on_error or self._on_error) == "fallback":
-            try:
-                return fallback, await getattr(fallback, operation)(checks, now, is_async)
-            except StoreError as error:
-                health.fallback_failed(error)
+        if standby and falls_back:
+            call = partial(standby.hit, in_doubt=in_doubt) if operation == "hit" else standby.peek
+            if verdicts := await blocking(is_async, call, checks, now):
+                return standby.fallback, verdicts
         return None, []
 
     def without_store(self, checks: Sequence[Check], on_error: str | None) -> Decision:
@@ -148,24 +82,72 @@ class Failover:
     def amend(
         self, store: Store, amendments: list[Amendment], clear: Sequence[str], caller: Caller | None
     ) -> None:
-        """Change counters in the store that took their hits. If it is failing, only log that."""
-        is_fallback = store is self._fallback
-        if is_fallback or not (self.health.is_open or (caller and caller.store_failed)):
-            try:
-                if amendments:
-                    store.amend(amendments, clock())
-                if clear:
-                    store.clear(clear)
-                return
-            except StoreError as error:
-                if not is_fallback:
-                    self._failed(error, caller, True)
-        logger.warning(
-            "A refund, a reset or a tally of refusals was lost, as the store is failing.",
-            extra={"event": "count_lost"},
-        )
+        """Amend counters in the store that took their hits, and empty others everywhere.
+
+        A request neither waits for a failing store here, nor hears of it.
+        """
+        standby, is_kept = self._standby, True
+        if amendments and standby and store is standby.fallback:
+            is_kept = standby.amend(amendments)
+        elif amendments:
+            failure = self._write(partial(store.amend, amendments, clock()), caller)
+            refunds = [each for each in amendments if each.refund_of]
+            # A refund that may have arrived is not sent again, as that could free another's hit.
+            is_owed = failure is not None and failure.wrote_nothing
+            is_noted = bool(standby and refunds and standby.refunded(refunds, is_owed))
+            is_kept = not failure or (is_owed and is_noted)
+        if clear:
+            failure = self._write(partial(self._store.clear, clear), caller)
+            is_noted = bool(standby and standby.reset(clear, owed=failure is not None))
+            is_kept = is_kept and (not failure or is_noted)
+        if not is_kept:
+            logger.warning(
+                "A refund, a reset or a tally of refusals was lost, as the store is failing.",
+                extra={"event": "count_lost"},
+            )
+
+    def clear(self, keys: Sequence[str], only: Store | None) -> None:
+        """Empty counters for an operator, even if the breaker is open. Raises StoreError."""
+        is_owed = True
+        try:
+            if only is None or only is self._store:
+                self._store.clear(keys)
+                is_owed = False
+        finally:
+            if self._standby:
+                self._standby.unlock(keys, is_owed)
+
+    def _prepare(
+        self, checks: Sequence[Check], now: int, caller: Caller | None, writes: bool
+    ) -> bool:
+        """Whether the store is to decide. If so, it has been paid what these counters owed it."""
+        health, standby = self.health, self._standby
+        # Workers must leave the fallback together, or a client could spend its budget in both.
+        if not (health.admits(now, writes) or (standby and standby.has_seen_recovery())):
+            return False
+        if failure := standby and standby.pay_first(checks, now):
+            self._failed(failure, caller, True)
+        return not failure
+
+    def _write(self, change: Callable[[], None], caller: Caller | None) -> StoreError | None:
+        """Change the store, unless it is known to be failing. Returns what stood in the way."""
+        if self.health.is_open or (caller and caller.store_failed):
+            return StoreError("The store is failing", wrote_nothing=True)
+        try:
+            change()
+        except StoreError as error:
+            self._failed(error, caller, True)
+            return error
+        return None
+
+    def _recovered(self, now: int, wrote: bool) -> None:
+        self.health.succeeded()
+        if self._standby and wrote:
+            self._standby.note_recovery(now)
 
     def _failed(self, error: StoreError, caller: Caller | None, writing: bool) -> None:
+        if isinstance(error, UnusableTransaction):
+            return  # The caller's transaction is at fault, and the store is well.
         if caller:
             caller.store_failed = True
         self.health.failed(error, clock(), writing)

@@ -3,9 +3,9 @@
 import getpass
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from sqlite3 import Connection
-from typing import Any
+from typing import TypeVar
 
 from django.utils.crypto import salted_hmac
 
@@ -18,10 +18,14 @@ from .base import Query, Store
 from .local_file import LocalFile, require_private_folder
 from .packing import pack, unpack_record, unpack_state
 
+T = TypeVar("T")
+
 # An index on `expires` would cost every hit a second page, so pruning walks the keys instead.
-_HITS_PER_SWEEP = 200
+_WRITES_PER_SWEEP = 200
 _SWEEP_SIZE = 2000
 _SCAN_BATCH = 2000
+# This first byte is the layout of a counter that has a tally or a lockout: see packing.py.
+_WAS_REFUSED = "substr(value, 1, 1) = x'02'"
 
 
 def local_path(config: Config) -> str:
@@ -36,7 +40,7 @@ class LocalStore(Store):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.file = LocalFile(local_path(config))
-        self._hits = 0
+        self._writes = 0
 
     def is_in_use(self) -> bool:
         """Whether there is a file, and one that this user may trust."""
@@ -47,52 +51,34 @@ class LocalStore(Store):
         return os.path.exists(self.file.path)
 
     async def hit(self, checks: Sequence[Check], now: int, is_async: bool) -> list[Verdict]:
-        return await blocking(is_async, self.file.run, self._hit, checks, now)
+        def work(connection: Connection) -> list[Verdict]:
+            states = [load(connection, check.key) for check in checks]
+            verdicts, changes = algorithms.decide_all(states, checks, now)
+            for check, state in changes:
+                save(connection, check, state)
+            return verdicts
 
-    def _hit(self, connection: Connection, checks: Sequence[Check], now: int) -> list[Verdict]:
-        connection.execute("BEGIN IMMEDIATE")
-        states = [_load(connection, check.key) for check in checks]
-        verdicts, changes = algorithms.decide_all(states, checks, now)
-        for check, state in changes:
-            _save(connection, check, state)
-        self._hits += 1
-        if self._hits % _HITS_PER_SWEEP == 0:
-            # The place is kept in the file, or short-lived workers would never reach the end.
-            (after,) = connection.execute("SELECT max(last_key) FROM sweep").fetchone()
-            _, after = _sweep(connection, after or "", _SWEEP_SIZE, now)
-            connection.execute("REPLACE INTO sweep (rowid, last_key) VALUES (1, ?)", (after,))
-        return verdicts
+        return await blocking(is_async, self._write, work, now)
 
     def amend(self, amendments: Sequence[Amendment], now: int) -> None:
         def work(connection: Connection) -> None:
-            connection.execute("BEGIN IMMEDIATE")
             for each in amendments:
-                if (state := _load(connection, each.check.key)) is not EMPTY:
-                    _save(connection, each.check, algorithms.amend(state, each, now))
+                if (state := load(connection, each.check.key)) is not EMPTY:
+                    save(connection, each.check, algorithms.amend(state, each, now))
 
-        self.file.run(work)
+        self.file.write(work)
 
     def read(self, keys: Sequence[str]) -> list[State]:
-        return self.file.run(lambda connection: [_load(connection, key) for key in keys])
+        return self.file.run(lambda connection: [load(connection, key) for key in keys])
 
     def clear(self, keys: Sequence[str]) -> None:
-        def work(connection: Connection) -> None:
-            connection.execute("BEGIN IMMEDIATE")
-            connection.executemany("DELETE FROM counters WHERE key = ?", zip(keys))
-
-        self.file.run(work)
+        self.file.write(delete, keys)
 
     def scan(self, query: Query, now: int) -> Iterator[list[Record]]:
-        wanted = " OR ".join(["instr(key, ?)"] * len(query.parts)) or "1"
-        sql = f"""SELECT key, value FROM counters WHERE key > ? AND expires > ? AND ({wanted})
-            ORDER BY key LIMIT {_SCAN_BATCH}"""
-        after = ""
-        while rows := self._select(sql, after, now, *query.parts):
-            yield [unpack_record(key, value) for key, value in rows if self.is_ours(key)]
-            after = rows[-1][0]
+        return self._scan(query, now, "1")
 
     def count_expired(self, now: int) -> int:
-        return int(self._select("SELECT count(*) FROM counters WHERE expires <= ?", now)[0][0])
+        return self._count_expired(now, "1")
 
     def prune(self, now: int, batch_size: int) -> Iterator[int]:
         after = ""
@@ -105,20 +91,53 @@ class LocalStore(Store):
     def close(self) -> None:
         self.file.close()
 
-    def _select(self, sql: str, *parameters: object) -> list[Any]:
-        return self.file.run(lambda connection: list(connection.execute(sql, parameters)))
+    def _write(self, work: Callable[[Connection], T], now: int) -> T:
+        """Make a change that may add rows, and now and then delete some that have expired."""
+        self._writes += 1
+        if self._writes % _WRITES_PER_SWEEP == 0:
+            self.file.write(self._sweep_on, _SWEEP_SIZE, now)
+        return self.file.write(work)
+
+    def _sweep_on(self, connection: Connection, size: int, now: int) -> None:
+        # The file says how far the sweep has got, or short-lived workers would never reach the end.
+        (after,) = connection.execute("SELECT max(last_key) FROM sweep").fetchone()
+        _, after = _sweep(connection, after or "", size, now)
+        connection.execute("REPLACE INTO sweep (rowid, last_key) VALUES (1, ?)", (after,))
+
+    def _scan(self, query: Query, now: int, condition: str) -> Iterator[list[Record]]:
+        live = f"SELECT key, value FROM counters WHERE expires > ? AND {condition}"
+        if query.parts:
+            wanted = " OR ".join(["instr(key, ?)"] * len(query.parts))
+        else:
+            wanted = f"NOT {_WAS_REFUSED}"
+            yield self._records(self.file.select(f"{live} AND {_WAS_REFUSED}", now))
+        sql, after = f"{live} AND key > ? AND ({wanted}) ORDER BY key LIMIT {_SCAN_BATCH}", ""
+        while rows := self.file.select(sql, now, after, *query.parts):
+            yield self._records(rows)
+            after = rows[-1][0]
+
+    def _records(self, rows: list[tuple[str, bytes]]) -> list[Record]:
+        return [unpack_record(key, value) for key, value in rows if self.is_ours(key)]
+
+    def _count_expired(self, now: int, condition: str) -> int:
+        sql = f"SELECT count(*) FROM counters WHERE expires <= ? AND {condition}"
+        return int(self.file.select(sql, now)[0][0])
 
 
-def _load(connection: Connection, key: str) -> State:
+def load(connection: Connection, key: str) -> State:
     row = connection.execute("SELECT value FROM counters WHERE key = ?", (key,)).fetchone()
     return unpack_state(row and row[0])
 
 
-def _save(connection: Connection, check: Check, state: State) -> None:
+def save(connection: Connection, check: Check, state: State) -> None:
     connection.execute(
         "INSERT OR REPLACE INTO counters VALUES (?, ?, ?)",
         (check.key, algorithms.expiry(state, check.policy), pack(check, state)),
     )
+
+
+def delete(connection: Connection, keys: Sequence[str]) -> None:
+    connection.executemany("DELETE FROM counters WHERE key = ?", zip(keys))
 
 
 def _sweep(connection: Connection, after: str, size: int, now: int) -> tuple[int, str]:

@@ -25,6 +25,12 @@ _SCHEMA = """
         key TEXT PRIMARY KEY, expires INTEGER NOT NULL, value BLOB NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS sweep (last_key TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS journal (
+        key TEXT PRIMARY KEY, expires INTEGER NOT NULL, valid_from INTEGER NOT NULL, debt TEXT
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS expiring ON journal (expires);
+    CREATE INDEX IF NOT EXISTS debtors ON journal (key) WHERE debt IS NOT NULL;
+    CREATE TABLE IF NOT EXISTS recoveries (prefix TEXT PRIMARY KEY, at INTEGER NOT NULL);
 """
 _BUSY_SECONDS = 5
 _FIX = "Set RATELIMIT_GUARD['LOCAL_PATH'] to a file in a folder that only this user can write to."
@@ -41,6 +47,18 @@ class LocalFile:
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         _files.add(self)
+
+    def select(self, sql: str, *parameters: object) -> list[Any]:
+        return self.run(lambda connection: list(connection.execute(sql, parameters)))
+
+    def write(self, work: Callable[..., T], *args: Any) -> T:
+        """Call work(connection, *args) in a transaction that no other writer can interrupt."""
+
+        def locked(connection: sqlite3.Connection) -> T:
+            connection.execute("BEGIN IMMEDIATE")
+            return work(connection, *args)
+
+        return self.run(locked)
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
         """Call work(connection, *args), and commit any transaction that it began."""
@@ -65,7 +83,7 @@ class LocalFile:
 
     def _attempt(self, work: Callable[..., T], args: tuple[Any, ...]) -> T:
         connection = self._connection
-        # Once the file is deleted, each process would go on with a copy of its own.
+        # If the file was deleted, each process would otherwise go on with a copy of its own.
         if connection is None or self._inode != _inode(self.path):
             connection = self._open()
         with connection:
@@ -80,7 +98,8 @@ class LocalFile:
             replace = _inode(self.path) in (None, damaged)
             self.close()
             if replace:
-                with suppress(FileNotFoundError):  # Kept, in case LOCAL_PATH names the wrong file.
+                with suppress(FileNotFoundError):
+                    # We keep it, in case LOCAL_PATH names some other file by mistake.
                     os.replace(self.path, f"{self.path}.damaged")
                 for suffix in ("-wal", "-shm"):
                     with suppress(FileNotFoundError):
@@ -119,7 +138,7 @@ def _inode(path: str) -> int | None:
 
 
 def _is_damage(error: Exception) -> bool:
-    if isinstance(error, sqlite3.OperationalError):  # Busy, full or read-only is no damage.
+    if isinstance(error, sqlite3.OperationalError):  # A busy, full or read-only file is sound.
         return any(words in str(error) for words in ("I/O error", "no such table", "file format"))
     return type(error) in (sqlite3.DatabaseError, struct.error)
 

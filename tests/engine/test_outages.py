@@ -48,11 +48,11 @@ def test_limits_hold_through_an_outage_and_redis_is_used_again(
     redis = own_redis()
     configure(TIMEOUT=0.2 if outage is frozen else 10)
     serve(*both_views("5/h"))
-    assert statuses(client, url, 6) == [200] * 5 + [429]
-    calls = spy(monkeypatch, get_engine().store, "hit")
+    assert statuses(client, url, 2) == [200] * 2
+    calls = spy(monkeypatch, get_engine().health, "failed")
     with outage(redis):
         assert client.get(url).content == b"degraded"
-        assert statuses(client, url, 7) == [200] * 4 + [429] * 3
+        assert statuses(client, url, 7) == [200] * 2 + [429] * 5
         assert len(calls) == 3
         clock.tick(4.9)
         assert (statuses(client, url, 2), len(calls)) == ([429] * 2, 3)
@@ -191,22 +191,16 @@ def test_a_broken_fallback_does_not_stop_a_reset(own_redis, configure, tmp_path)
     assert limit.hit("client")
 
 
-def test_a_refund_goes_to_the_store_that_took_the_hit(own_redis, clock, caplog):
-    redis, limit = own_redis(), Limit("5/h", name="refund")
-
-    def used():
-        engine = get_engine()
-        stores = engine.store, engine.fallback
-        return [sum(record.state.used for record in records(store)) for store in stores]
-
-    in_redis = limit.hit("client")
-    with out_of_memory(redis):
-        in_fallback = limit.hit("client", cost=2)
-        in_redis.refund()
-    assert (used(), len(logged(caplog, "count_lost"))) == ([1, 2], 1)
-    limit.hit("client", cost=3)
-    in_fallback.refund()
-    assert used() == [4, 0]
+def test_a_refund_whose_reply_is_lost_is_logged_and_not_sent_again(
+    own_redis, start, configure, caplog
+):
+    proxy, limit = start(Proxy(own_redis())), Limit("5/3650d", name="refund", algorithm="fixed")
+    configure(REDIS_URL=proxy.url)
+    decisions = [limit.hit("client") for _ in range(3)]
+    decisions[0].refund()  # Redis now has the script.
+    proxy.loss = "close"
+    decisions[1].refund()
+    assert (limit.hit("client").remaining, len(logged(caplog, "count_lost"))) == (3, 1)
 
 
 def test_postgres_restarted_and_a_wrong_password(start, configure, serve, client, clock, caplog):
@@ -218,10 +212,11 @@ def test_postgres_restarted_and_a_wrong_password(start, configure, serve, client
         for url in ("/sync/", "/async/"):
             assert client.get(url).content == b"ok"
             postgres.kill()
-            assert statuses(client, url, 7) == [200] * 5 + [429] * 2
+            assert statuses(client, url, 7) == [200] * 4 + [429] * 3
             postgres.start()
             clock.tick(5)
-            assert client.get(url)["X-RateLimit-Remaining"] == "3"
+            assert client.get(url).status_code == 429
+            assert client.get(url, REMOTE_ADDR="192.0.2.1").content == b"ok"
 
         # A connection that died unnoticed costs one call, also outside a request.
         postgres.restart()

@@ -96,7 +96,7 @@ def test_an_unlock_that_cleared_nothing_is_not_recorded_as_done(own_redis, clock
     redis.client.execute_command("REPLICAOF", "127.0.0.1", reserve_port())
     with pytest.raises(StoreError):
         unlock("192.0.2.1")
-    assert redis.client.dbsize() == 1
+    assert len(redis.client.keys("rlg:*:*")) == 1
     assert ("unlocked", 1) not in audit("action", "count")
 
 

@@ -1,33 +1,33 @@
-"""Ways for a server to fail while a block runs."""
+"""Ways for a server to fail while a block runs. It recovers even if the block raises."""
 
 from contextlib import contextmanager
+from functools import partial
 
 from tests.support.servers import reserve_port
 
 
 @contextmanager
+def _between(strike, recover):
+    strike()
+    try:
+        yield
+    finally:
+        recover()
+
+
 def killed(server):
-    server.kill()
-    yield
-    server.start()
+    return _between(server.kill, server.start)
 
 
-@contextmanager
-def frozen(redis):
-    redis.freeze()
-    yield
-    redis.thaw()
+def frozen(server):
+    return _between(server.freeze, server.thaw)
 
 
-@contextmanager
 def out_of_memory(redis):
-    redis.client.config_set("maxmemory", 1)
-    yield
-    redis.client.config_set("maxmemory", 0)
+    limit = partial(redis.client.config_set, "maxmemory")
+    return _between(lambda: limit(1), lambda: limit(0))
 
 
-@contextmanager
 def read_only(redis):
-    redis.client.replicaof(redis.host, reserve_port())
-    yield
-    redis.client.replicaof("NO", "ONE")
+    follow = redis.client.replicaof
+    return _between(lambda: follow(redis.host, reserve_port()), lambda: follow("NO", "ONE"))

@@ -89,7 +89,7 @@ def wait_until_in_use_again(url):
         *(pytest.param(o, marks=pytest.mark.slow) for o in (frozen, out_of_memory, read_only)),
     ],
 )
-def test_a_redis_outage_gives_one_more_budget_and_redis_is_used_again(
+def test_a_redis_outage_gives_no_second_budget_and_redis_is_used_again(
     own_redis, configure, site, outage
 ):
     redis = own_redis()
@@ -102,20 +102,24 @@ def test_a_redis_outage_gives_one_more_budget_and_redis_is_used_again(
 
     assert attack("attacker") == {"ok": 5, 429: 27}
     with outage(redis):
-        assert attack("attacker") == {"degraded": 5, 429: 27}
+        assert attack("attacker") == {429: 32}
+        assert attack("newcomer") == {"degraded": 5, 429: 27}
     for server in sites:
         wait_until_in_use_again(server.url)
+    assert attack("newcomer") == {429: 32}
 
 
-def test_postgres_restarted_gives_one_more_budget_and_is_used_again(start, site):
+def test_postgres_restarted_gives_no_second_budget_and_is_used_again(start, site):
     postgres = start(Postgres())
     databases = {"default": {**postgres.settings, "CONN_MAX_AGE": None}}
     url = site(preload=True, ROOT_URLCONF=URLS, DATABASES=databases).url
     assert race(f"{url}/fixed/", "attacker") == {"ok": 5, 429: 27}
     with killed(postgres):
-        assert race(f"{url}/fixed/", "attacker") == {"degraded": 5, 429: 27}
+        assert race(f"{url}/fixed/", "attacker") == {429: 32}
+        assert race(f"{url}/fixed/", "newcomer") == {"degraded": 5, 429: 27}
     wait_until_in_use_again(url)
-    assert race(f"{url}/fixed/", "attacker") == {429: 32}
+    for who in ("attacker", "newcomer"):
+        assert race(f"{url}/fixed/", who) == {429: 32}
 
 
 def test_a_reply_lost_in_a_race_is_not_counted_twice(own_redis, start, configure, site):

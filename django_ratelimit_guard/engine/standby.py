@@ -1,0 +1,162 @@
+"""The fallback through an outage's three acts: kept ready, deciding, and handing back its counts.
+
+The local file may fail too. That is logged here, and never raised to a request.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..conf import Config
+from ..core.bridge import run
+from ..core.counters import Amendment, Check, Verdict
+from ..core.exceptions import StoreError
+from ..stores.base import Store
+from ..stores.fallback import FallbackStore
+from ..transactions import counter_alias, in_transaction
+from .carrying import carry
+from .clock import clock
+from .copying import Copier
+from .flushing import FlushTimer
+from .health import Health
+
+# A process that has met no failure looks this often for debts that other processes have left.
+_LOOK_INTERVAL = 1000
+_DEBTS_PER_RUN = 1000
+
+
+class Standby:
+    def __init__(self, config: Config, store: Store, health: Health, timer: FlushTimer) -> None:
+        self.fallback = FallbackStore(config, self._stands_in)
+        self._config, self._store, self._health, self._timer = config, store, health, timer
+        self._copier, self._journal = Copier(self.fallback), self.fallback.journal
+        self._debt_free_at = 0
+        self._carried_up_to = ""
+
+    def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> bool:
+        """Note the store's verdicts, and tell whether they call for copy_now()."""
+        if not self._copier.remember(checks, verdicts, now):
+            return False
+        if not (is_urgent := self._copier.is_urgent(checks, verdicts)):
+            self._timer.schedule(self._copy_spent)
+        return is_urgent
+
+    def copy_now(self, checks: Sequence[Check]) -> None:
+        with self._logging_failure():
+            self._copier.write([check.key for check in checks])
+
+    def hit(self, checks: Sequence[Check], now: int, in_doubt: bool) -> list[Verdict]:
+        """The fallback's verdicts, or none if it fails too."""
+        with self._logging_failure():
+            self._take_over(checks)
+            return self.fallback.count(checks, now, in_doubt)
+        return []
+
+    def peek(self, checks: Sequence[Check], now: int) -> list[Verdict]:
+        with self._logging_failure():
+            self._take_over(checks)
+            return run(self.fallback.peek(checks, now, False))
+        return []
+
+    def amend(self, amendments: Sequence[Amendment]) -> bool:
+        """Amend what the fallback counted. This and the next two tell whether they succeeded."""
+        with self._logging_failure():
+            self._take_over([each.check for each in amendments])
+            self.fallback.amend(amendments, clock())
+            return True
+        return False
+
+    def refunded(self, refunds: Sequence[Amendment], owed: bool) -> bool:
+        with self._logging_failure():
+            self._copier.refunded(refunds, owed)
+            if owed:
+                self._expect_debts()
+            return True
+        return False
+
+    def reset(self, keys: Sequence[str], owed: bool) -> bool:
+        with self._logging_failure():
+            self.unlock(keys, owed, may_make_file=self._config.on_error == "fallback")
+            return owed and self.fallback.is_in_use()
+        return False
+
+    def unlock(self, keys: Sequence[str], owed: bool, may_make_file: bool = False) -> None:
+        """Raises StoreError. A command makes no file, as it may not run as the site's user."""
+        self._copier.forget(keys)
+        if may_make_file or self.fallback.is_in_use():
+            self.fallback.copy_reset(keys, clock(), owed)
+            if owed:
+                self._expect_debts()
+
+    def may_owe(self, now: int) -> bool:
+        return abs(now - self._debt_free_at) >= _LOOK_INTERVAL
+
+    def pay_first(self, checks: Sequence[Check], now: int) -> StoreError | None:
+        """Carry back what these counters owe, and the rest later. Returns the store's error."""
+        with self._logging_failure():
+            if self.fallback.is_in_use() and self._journal.debtors("", 1, now):
+                self._expect_debts()
+                # The caller's rollback would undo the payment, so the background thread makes it.
+                if (alias := counter_alias()) and in_transaction(alias):
+                    return None
+                patience = min(self._config.timeout, 1)
+                failures = (carry(self._store, self.fallback, c.key, patience) for c in checks)
+                return next(filter(None, failures), None)
+        self._debt_free_at = now
+        return None
+
+    def note_recovery(self, now: int) -> None:
+        with self._logging_failure():
+            if self.fallback.is_in_use():
+                self._journal.note_recovery(now)
+
+    def has_seen_recovery(self) -> bool:
+        """Whether another process has written to the store since it last failed this one."""
+        with self._logging_failure():
+            if self.fallback.is_in_use():
+                return self._journal.recovered_at() > self._health.failed_at
+        return False
+
+    def _take_over(self, checks: Sequence[Check]) -> None:
+        self._copier.write([check.key for check in checks])
+        self._expect_debts()
+
+    def _expect_debts(self) -> None:
+        self._debt_free_at = 0
+        self._timer.schedule(self._catch_up)
+
+    def _catch_up(self) -> None:
+        """Share all that this process remembers, and carry back a batch if the store is well."""
+        with self._logging_failure():
+            self._copier.write_all()
+            if self._health.failures:
+                return
+            keys = self._journal.debtors(self._carried_up_to, _DEBTS_PER_RUN, clock())
+            # The next run goes on after a debt that fails, so that one can't hold up the others.
+            for self._carried_up_to in keys:
+                if failure := carry(self._store, self.fallback, self._carried_up_to, 0):
+                    self._health.failed(failure, clock(), writing=True)
+                    return
+            if self._carried_up_to:
+                self._timer.schedule(self._catch_up)
+            if len(keys) < _DEBTS_PER_RUN:
+                self._carried_up_to = ""
+
+    def _copy_spent(self) -> None:
+        with self._logging_failure():
+            self._copier.write_spent()
+
+    def _stands_in(self) -> bool:
+        """Whether the store can't be read. A listing then needs all that this process remembers."""
+        try:
+            self._store.read([f"{self._config.prefix}:probe"])
+        except StoreError:
+            self._copier.write_all()
+            return True
+        return False
+
+    @contextmanager
+    def _logging_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self._health.fallback_failed(error)

@@ -1,0 +1,163 @@
+"""The local store as another store's stand-in.
+
+Its counters are copies of that store's, plus what was counted here while the store failed. The
+journal says which part is which. Concurrency slots are neither copied nor owed: each is freed in
+the store that gave it, so a second count of it would never be.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from sqlite3 import Connection
+
+from ..conf import Config
+from ..core import algorithms, estimates
+from ..core.bridge import blocking
+from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
+from ..core.estimates import Reading, used_at
+from .base import Query
+from .journal import Debt, Entry, Journal, read_entry, sweep_entries, write_entry
+from .local import LocalStore, delete, load, save
+
+# A reset is remembered for this long. An older reading could undo one, so it is not used.
+_READING_LIFETIME = 86_400_000
+# Calls that began closer together than this may have reached the store in either order.
+_RACE = 1000
+_IS_COPY = "EXISTS (SELECT 1 FROM journal WHERE journal.key = counters.key AND debt IS NULL)"
+
+
+class FallbackStore(LocalStore):
+    def __init__(self, config: Config, stands_in: Callable[[], bool]) -> None:
+        """`stands_in` tells whether the store can't be read, so that a listing needs the copies."""
+        super().__init__(config)
+        self.journal = Journal(self.file, self.prefix)
+        self._stands_in = stands_in
+
+    def adopt(self, readings: Iterable[Reading], now: int) -> None:
+        """Bring the copies up to what the store has said."""
+
+        def work(connection: Connection) -> None:
+            for reading in readings:
+                if abs(now - reading[2]) < _READING_LIFETIME and not reading[0].policy.is_slot:
+                    _adopt(connection, reading, now)
+
+        self._write(work, now)
+
+    async def hit(self, checks: Sequence[Check], now: int, is_async: bool) -> list[Verdict]:
+        return await blocking(is_async, self.count, checks, now, False)
+
+    def count(self, checks: Sequence[Check], now: int, in_doubt: bool) -> list[Verdict]:
+        """Decide a batch. It is `in_doubt` if the store may have counted it before it failed."""
+
+        def work(connection: Connection) -> list[Verdict]:
+            loaded = {check.key: _load(connection, check, now) for check in checks}
+            states = [loaded[check.key][0] for check in checks]
+            verdicts, changes = algorithms.decide_all(states, checks, now)
+            refused = {c.key for c, verdict in zip(checks, verdicts, strict=True) if verdict.wait}
+            for check, state in changes:
+                before, entry = loaded[check.key]
+                debt = entry.debt
+                debt.check = check
+                if check.key in refused:
+                    if state.locked_until > before.locked_until:
+                        debt.locked_until = state.locked_until
+                elif not check.policy.is_slot:
+                    debt.add(check.cost, in_doubt)
+                _save(connection, check, state, entry)
+            return verdicts
+
+        return self._write(work, now)
+
+    def amend(self, amendments: Sequence[Amendment], now: int) -> None:
+        """Amend what was counted here. A hit that has been carried since is owed its refund."""
+
+        def work(connection: Connection) -> None:
+            for each in amendments:
+                before, entry = _load(connection, each.check, now)
+                if before is not EMPTY:
+                    state = estimates.amend(before, each, now)
+                    freed = used_at(before, each.check, now) - used_at(state, each.check, now)
+                    if not each.check.policy.is_slot:
+                        entry.debt.refund(each.check, each.refund_of, freed)
+                    _save(connection, each.check, state, entry)
+
+        self._write(work, now)
+
+    def copy_refunds(self, refunds: Sequence[Amendment], now: int, owed: bool) -> None:
+        """Follow refunds of the store's hits. They are `owed` if the store didn't get them."""
+
+        def work(connection: Connection) -> None:
+            for each in refunds:
+                state, entry = _load(connection, each.check, now)
+                if owed:
+                    entry.debt.owe_refund(each.check, each.refund_of, each.check.cost)
+                    entry.expires = max(entry.expires, each.refund_of)
+                if state is not EMPTY and not each.check.policy.is_slot:
+                    _save(connection, each.check, estimates.amend(state, each, now), entry)
+                elif owed:
+                    write_entry(connection, entry)
+
+        self._write(work, now)
+
+    def copy_reset(self, keys: Sequence[str], now: int, owed: bool) -> None:
+        """Empty counters and cancel their debts. The reset is `owed` if the store didn't get it."""
+
+        def work(connection: Connection) -> None:
+            delete(connection, keys)
+            for key in keys:
+                entry = Entry(key, Debt(now, reset=owed), now + _READING_LIFETIME, valid_from=now)
+                write_entry(connection, entry)
+
+        self._write(work, now)
+
+    def forget_all(self) -> None:
+        """Leave nothing of this prefix, for a site's tests."""
+
+        def work(connection: Connection) -> None:
+            for table in ("counters", "journal"):
+                connection.execute(f"DELETE FROM {table} WHERE instr(key, ?) = 1", (start,))
+
+        start = f"{self.prefix}:"
+        self.file.write(work)
+
+    def scan(self, query: Query, now: int) -> Iterator[list[Record]]:
+        """A mere copy is listed only while the store can't list the counter itself."""
+        return self._scan(query, now, "1" if self._stands_in() else f"NOT {_IS_COPY}")
+
+    def count_expired(self, now: int) -> int:
+        return self._count_expired(now, f"NOT {_IS_COPY}")
+
+    def prune(self, now: int, batch_size: int) -> Iterator[int]:
+        while self.file.write(sweep_entries, batch_size, now):
+            pass
+        return super().prune(now, batch_size)
+
+    def _sweep_on(self, connection: Connection, size: int, now: int) -> None:
+        sweep_entries(connection, size, now)
+        super()._sweep_on(connection, size, now)
+
+
+def _adopt(connection: Connection, reading: Reading, now: int) -> None:
+    check, _, at = reading
+    copy, entry = _load(connection, check, now)
+    debt = entry.debt
+    if debt.reset or at < entry.valid_from <= now + _RACE:
+        return
+    # A lower count may be a reading that lost a race. But one that is clearly newer is believed,
+    # since that is how an unlock on another machine shows.
+    may_lower = not debt and 0 < entry.valid_from < at - 2 * _RACE
+    unseen = debt.hits + (debt.doubtful if at <= debt.since else 0)
+    if (state := estimates.update(copy, reading, unseen, may_lower, now)) != copy:
+        entry.valid_from = max(min(entry.valid_from, now), at - _RACE)
+        _save(connection, check, state, entry)
+
+
+def _load(connection: Connection, check: Check, now: int) -> tuple[State, Entry]:
+    state, entry = load(connection, check.key), read_entry(connection, check.key, now)
+    if entry.debt:
+        entry.debt.shrink_to(used_at(state, check, now))
+    return state, entry
+
+
+def _save(connection: Connection, check: Check, state: State, entry: Entry) -> None:
+    save(connection, check, state)
+    entry.expires = max(entry.expires, algorithms.expiry(state, check.policy))
+    write_entry(connection, entry)

@@ -1,0 +1,178 @@
+"""The local file's journal: what the fallback has counted, and the store has yet to be told."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import lru_cache
+from sqlite3 import Connection, DatabaseError
+
+from ..core.counters import Check, Policy
+from .local_file import LocalFile
+
+# A process that has been carrying one debt for this long is taken to have died.
+_CLAIM_LIFETIME = 60_000
+
+
+@dataclass
+class Debt:
+    """What the store is owed on one counter. It is told in the order of these fields."""
+
+    since: int
+    check: Check | None = None  # A reset needs none.
+    reset: bool = False
+    hits: int = 0  # They are the newest of the fallback's counter, which says when they leave.
+    doubtful: int = 0  # Hits that were sent to the store, and whose reply never came.
+    refunds: list[tuple[int, int]] = field(default_factory=list)  # Verdict.ends, and the cost.
+    locked_until: int = 0
+    claimed_at: int = 0  # When a process began to carry it.
+
+    def __bool__(self) -> bool:
+        return any((self.reset, self.hits, self.doubtful, self.refunds, self.locked_until))
+
+    def add(self, cost: int, in_doubt: bool) -> None:
+        if in_doubt:
+            self.doubtful += cost
+        else:
+            self.hits += cost
+
+    def shrink_to(self, used: int) -> None:
+        """Hits that have left the counter are no longer owed."""
+        self.hits = min(self.hits, used)
+        self.doubtful = min(self.doubtful, used - self.hits)
+
+    def refund(self, check: Check, ends: int, cost: int) -> None:
+        """Take back hits that the fallback counted, whether or not they have been carried."""
+        if not self.claimed_at:
+            hits = min(cost, self.hits)
+            doubtful = min(cost - hits, self.doubtful)
+            self.hits, self.doubtful = self.hits - hits, self.doubtful - doubtful
+            cost -= hits + doubtful
+        if cost:
+            self.owe_refund(check, ends, cost)
+
+    def owe_refund(self, check: Check, ends: int, cost: int) -> None:
+        self.check = check
+        self.refunds.append((ends, cost))
+
+
+@dataclass
+class Entry:
+    key: str
+    debt: Debt
+    expires: int = 0
+    valid_from: int = 0  # What the store said before this time is out of date.
+
+
+class Journal:
+    """Hands each debt to one process at a time. No lock is held while the store is called."""
+
+    def __init__(self, file: LocalFile, prefix: str) -> None:
+        self._file, self._start = file, f"{prefix}:"
+
+    def debtors(self, after: str, limit: int, now: int) -> list[str]:
+        """The next keys on which something is owed."""
+        sql = """SELECT key FROM journal INDEXED BY debtors WHERE debt IS NOT NULL
+            AND key > ? AND instr(key, ?) = 1 AND expires > ? ORDER BY key LIMIT ?"""
+        return [key for (key,) in self._file.select(sql, after, self._start, now, limit)]
+
+    def debt(self, key: str, now: int) -> Debt:
+        return self._file.run(read_entry, key, now).debt
+
+    def claim(self, key: str, now: int) -> Debt | None:
+        """The debt to carry, or None if there is none or another process is carrying it."""
+
+        def work(connection: Connection) -> Debt | None:
+            entry = read_entry(connection, key, now)
+            if not (debt := entry.debt) or abs(now - debt.claimed_at) < _CLAIM_LIFETIME:
+                return None
+            if debt.claimed_at:  # The process that died may have sent any part of it.
+                debt.hits, debt.doubtful, debt.refunds = 0, debt.doubtful + debt.hits, []
+            debt.claimed_at = now
+            write_entry(connection, entry)
+            return debt
+
+        return self._file.write(work)
+
+    def release(self, key: str, claimed: Debt, left: Debt, now: int) -> None:
+        """Strike out what was carried, and keep what other processes have added meanwhile."""
+
+        def work(connection: Connection) -> None:
+            entry = read_entry(connection, key, now)
+            if (debt := entry.debt).claimed_at != claimed.claimed_at:
+                return  # A reset has cancelled the debt.
+            entry.debt = replace(
+                debt,
+                reset=left.reset,
+                hits=max(0, debt.hits - claimed.hits + left.hits),
+                doubtful=max(0, debt.doubtful - claimed.doubtful + left.doubtful),
+                refunds=left.refunds + debt.refunds[len(claimed.refunds) :],
+                claimed_at=0,
+            )
+            if debt.locked_until == claimed.locked_until:
+                entry.debt.locked_until = left.locked_until
+            if not left:
+                entry.valid_from = now
+                self._note_recovery(connection, now)
+            write_entry(connection, entry)
+
+        self._file.write(work)
+
+    def note_recovery(self, now: int) -> None:
+        self._file.write(self._note_recovery, now)
+
+    def _note_recovery(self, connection: Connection, now: int) -> None:
+        connection.execute("REPLACE INTO recoveries VALUES (?, ?)", (self._start, now))
+
+    def recovered_at(self) -> int:
+        """When a process of this machine last saw the store come back."""
+        rows = self._file.select("SELECT at FROM recoveries WHERE prefix = ?", self._start)
+        return int(rows[0][0]) if rows else 0
+
+
+def read_entry(connection: Connection, key: str, now: int) -> Entry:
+    sql = "SELECT debt, expires, valid_from FROM journal WHERE key = ? AND expires > ?"
+    debt, *times = connection.execute(sql, (key, now)).fetchone() or (None,)
+    return Entry(key, _unpack_debt(key, debt) if debt else Debt(now), *times)
+
+
+def write_entry(connection: Connection, entry: Entry) -> None:
+    debt = _pack_debt(entry.debt) if entry.debt else None
+    row = entry.key, entry.expires, entry.valid_from, debt
+    connection.execute("REPLACE INTO journal VALUES (?, ?, ?, ?)", row)
+
+
+def sweep_entries(connection: Connection, size: int, now: int) -> int:
+    """Delete some expired entries, with the copies that they describe, and return how many."""
+    sql = "SELECT key, ?1 FROM journal WHERE expires <= ?1 LIMIT ?2"
+    expired = connection.execute(sql, (now, size)).fetchall()
+    for table in ("counters", "journal"):
+        connection.executemany(f"DELETE FROM {table} WHERE key = ? AND expires <= ?", expired)
+    return len(expired)
+
+
+def _pack_debt(debt: Debt) -> str:
+    check = debt.check and (debt.check.label, debt.check.cost, _pack_policy(debt.check.policy))
+    return json.dumps({**vars(debt), "check": check})
+
+
+def _unpack_debt(key: str, text: str) -> Debt:
+    try:
+        values = json.loads(text)
+        if values["check"]:
+            label, cost, policy = values["check"]
+            values["check"] = Check(key, label, cost, _unpack_policy(policy))
+        return Debt(**values)
+    except (ValueError, TypeError, KeyError) as error:
+        raise DatabaseError(f"a debt is unreadable: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _pack_policy(policy: Policy) -> str:
+    return json.dumps(asdict(policy))
+
+
+@lru_cache(maxsize=256)
+def _unpack_policy(text: str) -> Policy:
+    """During a deploy, the version that wrote it may have had other fields."""
+    values, known = json.loads(text), {each.name for each in fields(Policy)}
+    values["lockouts"] = tuple(values["lockouts"])
+    return Policy(**{name: value for name, value in values.items() if name in known})
