@@ -1,4 +1,4 @@
-"""The manual keeps up with the code. Checks and settings: tests/limiting/test_checks.py."""
+"""The manual keeps up with the code. Checks and settings: tests/checks/test_docs.py."""
 
 import inspect
 import re

@@ -77,6 +77,31 @@ INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django_
 DATABASES = {{"default": {{"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}}}
 RATELIMIT_GUARD = {{"STORE": {chosen!r}, "LOCAL_PATH": {str(tmp_path / "own" / "file")!r}}}
 {blocks.pop("test_settings.py")}"""
+    del blocks["conftest.py"]  # The next test runs it.
     for name, code in blocks.items():
         (tmp_path / name).write_text(code)
     assert "4 passed" in run(*PYTEST, "--ds", "settings", cwd=tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.stores("redis")
+def test_an_existing_suite_passes_again_on_the_same_redis(tmp_path, store, redis_server):
+    blocks = python_blocks("docs/testing.md")
+    files = {
+        "urls.py": blocks["urls.py"],
+        "settings.py": f"""
+SECRET_KEY, ROOT_URLCONF, INSTALLED_APPS = "x", "urls", ["django_ratelimit_guard"]
+RATELIMIT_GUARD = {{"STORE": "redis", "REDIS_URL": {redis_server.url!r}, "AUDIT": "off"}}""",
+        "test_old.py": """
+def test_ping(client):
+    assert [client.get("/ping/").status_code for _ in range(2)] == [200, 200]""",
+    }
+
+    def outcome():
+        for name, code in files.items():
+            (tmp_path / name).write_text(code)
+        return run(*PYTEST, "--ds", "settings", cwd=tmp_path, check=False).splitlines()[-1][:8]
+
+    assert [outcome(), outcome()] == ["1 passed", "1 failed"]
+    files["conftest.py"] = blocks["conftest.py"]
+    assert outcome() == "1 passed"

@@ -66,7 +66,9 @@ def _second_budgets(routes: list[Route]) -> Messages:
         loose = [url for url, entry in first.items() if not entry or entry.pattern.endswith("*")]
         for entry in {entry for entry in first.values() if entry and entry.rule}:
             for route in loose:
-                if entry not in entries_for(rule_map, route) and _is_more_particular(entry, first[route]):
+                if entry not in entries_for(rule_map, route) and _is_more_particular(
+                    entry, first[route]
+                ):
                     escapes.setdefault(entry.pattern, route)
     for pattern, route in sorted(escapes.items()):
         yield message(

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 
 from ..conf import Config, get_config, warn_once
 from ..core.addresses import canonical, hops, is_within
+from .asgi import request_of_scope
 
 UNKNOWN = "unknown"
 
@@ -24,8 +25,10 @@ _FORWARDING_HEADERS = (
 _canonical_peer = lru_cache(maxsize=4096)(canonical)
 
 
-def client_ip(request: HttpRequest) -> str:
-    """The client's address in its canonical spelling, or "unknown"."""
+def client_ip(request: HttpRequest | dict[str, Any]) -> str:
+    """The address of a request or an ASGI scope, in its canonical spelling, or "unknown"."""
+    if isinstance(request, dict):
+        request = request_of_scope(request)
     config, meta = get_config(), request.META
     peer = _canonical_peer(meta.get("REMOTE_ADDR") or "")
     if config.proxies:

@@ -14,7 +14,24 @@ from django_ratelimit_guard.stores import local
 from django_ratelimit_guard.stores.base import Query
 from tests.stores.helpers import ALGORITHMS, START, check, hit
 
-MOVES = [-3_600_000, 20 * 86_400_000, 0, 1, 7, 999, 1000, 9000, 20_000, 59_999, 60_000, 200_000, 86_400_000, -1, -1500, -70_000]
+MOVES = [
+    -3_600_000,
+    20 * 86_400_000,
+    0,
+    1,
+    7,
+    999,
+    1000,
+    9000,
+    20_000,
+    59_999,
+    60_000,
+    200_000,
+    86_400_000,
+    -1,
+    -1500,
+    -70_000,
+]
 
 
 @pytest.fixture
