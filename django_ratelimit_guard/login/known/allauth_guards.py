@@ -18,7 +18,7 @@ from ..mails import counted_mail
 from ..signin import SignIn
 from ..verification import Verification, checks_by_name
 from . import allauth_state as state
-from .django import _form as form_shown
+from .django import form_shown
 
 STEP_DONE = "allauth.account.signals.authentication_step_completed"
 CHANGED = "allauth.account.signals.password_changed"

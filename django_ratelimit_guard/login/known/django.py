@@ -16,14 +16,14 @@ def is_redirect(request: HttpRequest, response: Any) -> bool:
     return 300 <= getattr(response, "status_code", 0) < 400
 
 
-def _form(response: Any) -> Any:
+def form_shown(response: Any) -> Any:
     """The form that the response shows again."""
     return (getattr(response, "context_data", None) or {}).get("form")
 
 
 def _password_was_right(request: HttpRequest, response: Any) -> bool:
     """For the logins that don't end in login(), which needs no more proof."""
-    form = _form(response)
+    form = form_shown(response)
     if getattr(form, "errors", None):
         # A site's own form may check a code as well, and then its errors have to count.
         return type(form).__module__.startswith("django.") and form.get_user() is not None
@@ -42,7 +42,7 @@ class _NoteValidForm:
 
 
 def _old_password_was_right(request: HttpRequest, response: Any) -> bool:
-    form = _form(response)
+    form = form_shown(response)
     if form is not None and form.is_bound and "old_password" in form.fields:
         return not form.has_error("old_password") or form.has_error("old_password", "required")
     return password_changed(request)

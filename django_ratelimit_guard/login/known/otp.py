@@ -17,7 +17,7 @@ from ..guards import Login
 from ..signin import signin_of
 from ..table import Row
 from ..verification import Verification, checks_by_name
-from .django import _form as form_shown
+from .django import form_shown
 
 TOKEN, BACKUP_TOKEN = "otp-token", "backup-token"
 _HAS_DEVICE = "django_otp.user_has_device"
