@@ -1,14 +1,14 @@
 """Checks of the database that counters are kept in."""
 
-from contextlib import suppress
-from inspect import getclosurevars, unwrap
 from typing import Any
 
 from django.db import connections
 
 from ..transactions import counter_alias
 from ..urlconf.scopes import decorations_of
-from .coverage import Coverage, methods_of
+from ..urlconf.throttles import ninja_operations, throttles_of
+from ..urlconf.views import methods_of
+from .coverage import Coverage
 from .messages import Messages, message
 
 
@@ -41,7 +41,7 @@ def with_urls(coverage: list[Coverage]) -> Messages:
         view = each.route.view
         # Copied to a plain set, since OpenedLater claims to contain the alias in any case.
         has_opted_out = alias in {*getattr(view, "_non_atomic_requests", ())}
-        if not has_opted_out and any(map(decorations_of, _inner_functions(view))):
+        if not has_opted_out and _has_inner_limit(view):
             yield message(
                 "W015",
                 f"A limit of the view at {each.route.pattern} runs inside the transaction of "
@@ -51,14 +51,10 @@ def with_urls(coverage: list[Coverage]) -> Messages:
             )
 
 
-def _inner_functions(view: Any) -> list[Any]:
-    """What a view calls within its transaction: its methods, or Django Ninja's operations."""
+def _has_inner_limit(view: Any) -> bool:
+    """Whether a limit is on something that the view calls: a method, an operation or a throttle."""
     functions = [method for name, method in methods_of(view).items() if name != "dispatch"]
-    with suppress(TypeError, ValueError):
-        view = unwrap(view)
-        # Ninja's view is a method of the object that holds the operations, or a closure over it.
-        owner = getattr(view, "__self__", None) or getclosurevars(view).nonlocals.get("self")
-        if type(owner).__module__.startswith("ninja"):
-            for operation in getattr(owner, "operations", ()):
-                functions += [operation.view_func, operation.run]
-    return functions
+    for operation in ninja_operations(view):
+        functions += [operation.view_func, operation.run]
+    throttles = (each.throttle for each in throttles_of(view))
+    return any(map(decorations_of, functions)) or any(hasattr(each, "rule") for each in throttles)

@@ -8,7 +8,7 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import BigIntegerField, ExpressionWrapper, F, QuerySet
 
 from ..core.algorithms import expiry, policy_to_store
 from ..core.choices import FIXED, TOKEN_BUCKET
@@ -26,7 +26,7 @@ def with_unindexed_expiry(rows: QuerySet[Counter]) -> QuerySet[Counter]:
 
     By `expires` itself, a database may look up each row through that index, which is far slower.
     """
-    return rows.alias(expiry=F("expires") + 0)
+    return rows.alias(expiry=ExpressionWrapper(F("expires") + 0, BigIntegerField()))
 
 
 def to_columns(check: Check, state: State) -> dict[str, Any]:

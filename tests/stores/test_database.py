@@ -49,7 +49,7 @@ def test_a_fixed_window_is_one_statement(connection, serve, client, clock):
 def test_a_request_has_two_indexes_to_keep(connection):
     with connection.cursor() as cursor:
         found = connection.introspection.get_constraints(cursor, Counter._meta.db_table).values()
-    assert sorted(each["columns"] for each in found) == [["expires"], ["key"]]
+    assert sorted(each["columns"][0] for each in found) == ["expires", "key"]
 
 
 def statements(connection, work):

@@ -8,6 +8,7 @@ from django.db import Error as DatabaseError
 from django.db import reset_queries
 from django.utils.translation import gettext, ngettext
 
+from ...engine.attacks import expired_summaries
 from ...engine.audit import expired_entries
 from ...engine.clock import clock
 from ...engine.engine import get_engine
@@ -67,6 +68,8 @@ class Command(GuardCommand):
                     "Deleted %(count)d old audit row.", "Deleted %(count)d old audit rows.", rows
                 )
             self.say(words % {"count": rows})
+            if not dry_run:
+                expired_summaries(now).delete()
 
     def _watched(self, batches: Iterable[int]) -> Iterator[int]:
         """Pass the batches on, and show a running total on a terminal."""
