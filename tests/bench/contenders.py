@@ -55,7 +55,7 @@ class Contender:
     view: Callable
     bare: Callable = ping  # What its time is added to.
     guard: dict = field(default_factory=lambda: {"STORE": "redis"})
-    clients: range = CLIENTS
+    clients: range | None = CLIENTS  # With None, no client has been seen before.
     status: int = 200
     timer: Callable = time_calls
     prepare: Callable = lambda requests: None
@@ -95,6 +95,9 @@ def peers(redis):
 
     return {
         "django-ratelimit": Contender(their_ratelimit(key="ip", rate="100/m")(ping)),
+        "django-ratelimit, new clients": Contender(
+            their_ratelimit(key="ip", rate="100/m")(ping), clients=None
+        ),
         "limits": Contender(limits_hit),
         "throttled-py": Contender(throttled_limit),
         "DRF's throttle": Contender(drf_throttle),
@@ -106,6 +109,11 @@ def ours(redis):
     local = {"STORE": "local", "LOCAL_PATH": str(redis.folder / "local" / "counters.sqlite3")}
     return {
         "ours": Contender(ratelimit("100/m")(ping)),
+        "ours, new clients": Contender(ratelimit("100/m")(ping), clients=None),
+        "ours, new clients, middleware": _readme_site(),
+        "ours, new clients, all features on": _readme_site(
+            AUTO_GUARD=True, CHALLENGE=True, OVERRIDES=True
+        ),
         "ours, three limits": Contender(ratelimit("100/m", "100/h", "100/d")(ping)),
         "ours, refusing": Contender(ratelimit("5/h")(ping), clients=range(1), status=429),
         "ours, local store": Contender(ratelimit("100/m")(ping), guard=local),
@@ -185,6 +193,17 @@ def _middleware(count):
     rules = dict.fromkeys([*others, "/api/*"], "100/m")
     guard = {"STORE": "redis", "RULES": rules}
     return Contender(_handler(MIDDLEWARE), _handler([]), guard, path="/api/v1/ping")
+
+
+def _readme_site(**features):
+    """The middleware, and a decorated view behind it."""
+    handlers = _handler(MIDDLEWARE), _handler([])
+
+    def bare(request):
+        request.path_info = "/none"
+        return handlers[1](request)
+
+    return Contender(handlers[0], bare, {"STORE": "redis", **features}, None, path="/ours")
 
 
 def _handler(middleware):

@@ -3,6 +3,7 @@
 import gc
 import random
 import sys
+from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -21,6 +22,8 @@ CHART = Path(__file__).parents[2] / "docs" / "images" / "performance.svg"
 CHARTED = ("ours", "limits", "throttled-py", "DRF's throttle", "django-ratelimit")
 TARGETS = [
     ("ours", "django-ratelimit", 0.45),
+    ("ours, new clients", "django-ratelimit, new clients", 0.45),
+    ("ours, new clients, all features on", "ours, new clients, middleware", 1.05),
     ("ours", "limits", 0.9),
     ("ours", "EVALSHA on a raw socket", 1.6),
     ("ours, three limits", "ours", 1.6),
@@ -35,10 +38,13 @@ TARGETS = [
     ("ours", "throttled-py", None),
 ]
 
+_strangers = count(1000)
+
 
 def added_microseconds(contender, redis):
     def requests():
-        numbers = (contender.clients[n % len(contender.clients)] for n in range(WARM_UP + REQUESTS))
+        clients = cycle(contender.clients) if contender.clients else _strangers
+        numbers = islice(clients, WARM_UP + REQUESTS)
         return [request_from(number, contender.path) for number in numbers]
 
     def timed(view, requests):
