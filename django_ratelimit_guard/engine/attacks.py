@@ -140,16 +140,18 @@ def _network_of(client: str) -> str:
 
 def _merge_into_row(hour: int, rankings: Rankings, now: int) -> None:
     rows = _rows()
-    with read_committed(connections[rows.db]):
-        rows.filter(hour=hour).update(hour=hour)  # SQLite has no FOR UPDATE, and locks on a write.
-        row, is_new = rows.select_for_update().get_or_create(hour=hour)
-        merged = _load(row.rankings)
+    row, connection = rows.filter(hour=hour), connections[rows.db]
+    # Each step has a transaction of its own, or InnoDB would deadlock the workers that race.
+    with read_committed(connection):
+        rows.bulk_create([rows.model(hour=hour)], ignore_conflicts=True)
+    with read_committed(connection):
+        row.update(hour=hour)  # This locks the row, also on SQLite, which has no FOR UPDATE.
+        merged = _load(row.get().rankings)
         _merge(merged, rankings)
         stored = {name: to_json(ranking) for name, ranking in merged.items()}
-        row.rankings = json.dumps(stored, separators=(",", ":"))
-        row.save()
-        if is_new:
-            expired_summaries(now).delete()
+        row.update(rankings=json.dumps(stored, separators=(",", ":")))
+    with read_committed(connection):
+        expired_summaries(now).delete()
 
 
 def _rows() -> "QuerySet[Any]":
