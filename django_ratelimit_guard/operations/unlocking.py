@@ -34,50 +34,74 @@ def unlock_found(
     search: Search | None, name: str | None, *, actor: str, value: str | None
 ) -> set[str]:
     """Clear what a search finds, or every counter if it is None. Returns the keys."""
-    listing = Listing(search)
+    listing, clearing = Listing(search), _Clearing()
     counters = (counter for counter in listing if name is None or _goes_by(counter, name))
-    cleared: set[str] = set()
     sample: list[LiveCounter] = []
-    try:
-        while batch := list(islice(counters, _BATCH)):
-            try:
-                get_engine().clear([counter.key for counter in batch])
-            except StoreError:
-                # The fallback is cleared before the store, so its counters are gone all the same.
-                batch = [counter for counter in batch if counter.in_fallback]
-                raise
-            finally:
-                sample = batch or sample
-                cleared.update(counter.key for counter in batch)
-    finally:
-        if sample:
-            # The audit log is searched by the hashes in a row's key.
-            parts, label = (search.parts, search.label_in(sample[0])) if search else ((), "*")
-            matched = {part for each in sample for part in parts_of(each.key) if part in parts}
-            title = sample[0].policy.title if name else ""
-            _record(len(cleared), "".join(sorted(matched)[:8]), title, label, actor)
-    if listing.error:
-        raise listing.error
-    notify(unlocked, value=value, count=len(cleared))
-    return cleared
+    while (batch := list(islice(counters, _BATCH))) and clearing.clear([c.key for c in batch]):
+        sample = batch
+    if sample:
+        # The audit log is searched by the hashes in a row's key.
+        parts, label = (search.parts, search.label_in(sample[0])) if search else ((), "*")
+        matched = {part for each in sample for part in parts_of(each.key) if part in parts}
+        title = sample[0].policy.title if name else ""
+        _record(len(clearing.keys), "".join(sorted(matched)[:8]), title, label, actor)
+    clearing.raise_for(listing.error)
+    notify(unlocked, value=value, count=len(clearing.keys))
+    return clearing.keys
 
 
 def unlock_rows(rows: Iterable[Sequence[str]], *, actor: str) -> set[str]:
     """Clear counters that were listed, each given as its key, title and label."""
-    engine, listed = get_engine(), {key: shown for key, *shown in rows}
-    cleared: set[str] = set()
+    listed, clearing = {key: shown for key, *shown in rows}, _Clearing()
+    if (keys := _still_there(list(listed))) and clearing.clear(keys):
+        for key in keys:
+            title, label = listed[key]
+            _record(1, key, title, label, actor)
+            notify(unlocked, value=label, count=1)
+    clearing.raise_for(None)
+    return clearing.keys
+
+
+class _Clearing:
+    """Clears counters, and holds back a failure of the store until the work is recorded."""
+
+    def __init__(self) -> None:
+        self.keys: set[str] = set()
+        self._failure: StoreError | None = None
+
+    def clear(self, keys: list[str]) -> bool:
+        """Whether they are gone, at least on this machine, whose fallback tells the store later."""
+        engine = get_engine()
+        try:
+            engine.clear(keys)
+        except StoreError as error:
+            self._failure = error
+            if engine.fallback not in engine.stores():
+                return False
+        self.keys.update(keys)
+        return True
+
+    def raise_for(self, read_failure: StoreError | None) -> None:
+        failure = self._failure or read_failure
+        if self._failure and (count := len(self.keys)):
+            sentence = ngettext(
+                "%(count)d counter was cleared on this machine, and the store will be told when "
+                "it returns. Unlock again then, in case it holds others.",
+                "%(count)d counters were cleared on this machine, and the store will be told when "
+                "it returns. Unlock again then, in case it holds others.",
+                count,
+            )
+            raise StoreError(f"{failure} {sentence % {'count': count}}") from failure
+        if failure:
+            raise failure
+
+
+def _still_there(keys: list[str]) -> list[str]:
     try:
-        for store in engine.stores() if listed else ():
-            states = store.read(list(listed))
-            keys = [key for key, state in zip(listed, states, strict=True) if state != EMPTY]
-            engine.clear(keys, store)
-            cleared.update(keys)
-    finally:
-        for key, (title, label) in listed.items():
-            if key in cleared:
-                _record(1, key, title, label, actor)
-                notify(unlocked, value=label, count=1)
-    return cleared
+        readings = [store.read(keys) for store in get_engine().stores() if keys]
+    except StoreError:
+        return keys
+    return [key for key, *states in zip(keys, *readings, strict=True) if set(states) != {EMPTY}]
 
 
 def related_blocks(keys: Collection[str], blocked: Iterable[LiveCounter]) -> list[LiveCounter]:

@@ -90,7 +90,7 @@ def test_selected_rows_of_the_fallback_are_all_unlocked(configure, clock, admin_
     assert [API.peek(address).allowed for address in addresses] == [True] * 3
 
 
-def test_an_unlock_that_cleared_nothing_is_not_recorded_as_done(own_redis, clock):
+def test_an_unlock_that_cleared_nothing_is_not_recorded_as_done(own_redis, refused_fallback, clock):
     redis = own_redis()
     hit(API, "192.0.2.1", 2)
     redis.client.execute_command("REPLICAOF", "127.0.0.1", reserve_port())
@@ -98,6 +98,16 @@ def test_an_unlock_that_cleared_nothing_is_not_recorded_as_done(own_redis, clock
         unlock("192.0.2.1")
     assert len(redis.client.keys("rlg:*:*")) == 1
     assert ("unlocked", 1) not in audit("action", "count")
+
+
+def test_an_unlock_in_a_read_only_store_holds_on_this_machine(own_redis, clock):
+    redis = own_redis()
+    hit(API, "192.0.2.1", 2)
+    redis.client.execute_command("REPLICAOF", "127.0.0.1", reserve_port())
+    with pytest.raises(StoreError, match="1 counter was cleared on this machine"):
+        unlock("192.0.2.1")
+    assert ("unlocked", 1) in audit("action", "count")
+    assert API.hit("192.0.2.1")
 
 
 @pytest.fixture
