@@ -46,6 +46,10 @@ class AuditEntry(models.Model):
         ALLOWED = "allowed", _("Allowed")
         OTHERS = "others", _("Other clients refused")
         UNLOCKED = "unlocked", _("Unlocked")
+        BANNED = "banned", _("Banned")
+        OVERRIDDEN = "overridden", _("Limit changed")
+        BAN_LIFTED = "ban_lifted", _("Ban ended")
+        OVERRIDE_LIFTED = "override_lifted", _("Override ended")
 
     id = models.BigAutoField(primary_key=True)
     time = models.DateTimeField(_("time"), db_index=True)
@@ -85,3 +89,61 @@ class Summary(models.Model):
 
     def __str__(self) -> str:
         return f"hour {self.hour}"
+
+
+class Ruling(models.Model):
+    """A ban or an override. operations/rulings.py writes them, and every process keeps a copy."""
+
+    id = models.BigAutoField(primary_key=True)
+    created = models.DateTimeField(_("since"))
+    expires = models.BigIntegerField(db_index=True)  # Milliseconds since the epoch.
+    reason = models.CharField(_("reason"), max_length=MAX_LABEL, blank=True)
+    actor = models.CharField(_("done by"), max_length=MAX_LABEL, blank=True)
+    revision = models.BigIntegerField(db_index=True)  # The Revision that last changed this row.
+
+    class Meta:
+        abstract = True
+        default_permissions = ("view", "add", "delete")
+
+
+class Ban(Ruling):
+    network = models.CharField(_("address or network"), max_length=43, db_index=True)
+
+    class Meta(Ruling.Meta):
+        verbose_name = _("ban")
+        verbose_name_plural = _("bans")
+
+    def __str__(self) -> str:
+        return self.network
+
+
+class Override(Ruling):
+    name = models.CharField(_("limit"), max_length=MAX_LABEL)
+    client = models.CharField(max_length=191, db_index=True)  # The hashes that end its keys.
+    label = models.CharField(_("client"), max_length=MAX_LABEL, blank=True)
+    hashed_under = models.CharField(max_length=32)  # Tells which SECRET_KEY made `client`.
+    replaces = models.BigIntegerField()  # The period of the limit in seconds, or 0 for any.
+    number = models.BigIntegerField(null=True)  # With none, the client is exempt.
+    seconds = models.BigIntegerField(null=True)
+
+    class Meta(Ruling.Meta):
+        verbose_name = _("override")
+        verbose_name_plural = _("overrides")
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.label}"
+
+
+class Revision(models.Model):
+    """One row, which tells a process whether its copy of the bans and overrides is current."""
+
+    id = models.IntegerField(primary_key=True)
+    number = models.BigIntegerField(default=0)  # It grows with each change.
+    # It changes when rows are deleted, since a process can then only catch up by reading them all.
+    series = models.CharField(max_length=32)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"revision {self.number}"

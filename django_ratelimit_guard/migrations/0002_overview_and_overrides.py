@@ -39,6 +39,64 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Ban",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("created", models.DateTimeField(verbose_name="since")),
+                ("expires", models.BigIntegerField(db_index=True)),
+                ("reason", models.CharField(blank=True, max_length=150, verbose_name="reason")),
+                ("actor", models.CharField(blank=True, max_length=150, verbose_name="done by")),
+                ("revision", models.BigIntegerField(db_index=True)),
+                (
+                    "network",
+                    models.CharField(
+                        db_index=True, max_length=43, verbose_name="address or network"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "ban",
+                "verbose_name_plural": "bans",
+                "abstract": False,
+                "default_permissions": ("view", "add", "delete"),
+            },
+        ),
+        migrations.CreateModel(
+            name="Override",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("created", models.DateTimeField(verbose_name="since")),
+                ("expires", models.BigIntegerField(db_index=True)),
+                ("reason", models.CharField(blank=True, max_length=150, verbose_name="reason")),
+                ("actor", models.CharField(blank=True, max_length=150, verbose_name="done by")),
+                ("revision", models.BigIntegerField(db_index=True)),
+                ("name", models.CharField(max_length=150, verbose_name="limit")),
+                ("client", models.CharField(db_index=True, max_length=191)),
+                ("label", models.CharField(blank=True, max_length=150, verbose_name="client")),
+                ("hashed_under", models.CharField(max_length=32)),
+                ("replaces", models.BigIntegerField()),
+                ("number", models.BigIntegerField(null=True)),
+                ("seconds", models.BigIntegerField(null=True)),
+            ],
+            options={
+                "verbose_name": "override",
+                "verbose_name_plural": "overrides",
+                "abstract": False,
+                "default_permissions": ("view", "add", "delete"),
+            },
+        ),
+        migrations.CreateModel(
+            name="Revision",
+            fields=[
+                ("id", models.IntegerField(primary_key=True, serialize=False)),
+                ("number", models.BigIntegerField(default=0)),
+                ("series", models.CharField(max_length=32)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Summary",
             fields=[
                 ("hour", models.BigIntegerField(primary_key=True, serialize=False)),
@@ -63,6 +121,25 @@ class Migration(migrations.Migration):
             name="reason",
             field=models.CharField(
                 blank=True, db_default="", default="", max_length=150, verbose_name="reason"
+            ),
+        ),
+        migrations.AlterField(
+            model_name="auditentry",
+            name="action",
+            field=models.CharField(
+                choices=[
+                    ("blocked", "Blocked"),
+                    ("refused", "Refused"),
+                    ("allowed", "Allowed"),
+                    ("others", "Other clients refused"),
+                    ("unlocked", "Unlocked"),
+                    ("banned", "Banned"),
+                    ("overridden", "Limit changed"),
+                    ("ban_lifted", "Ban ended"),
+                    ("override_lifted", "Override ended"),
+                ],
+                max_length=16,
+                verbose_name="action",
             ),
         ),
         migrations.RunPython(
