@@ -1,0 +1,148 @@
+"""What is peculiar to django-allauth."""
+
+import pytest
+from allauth.account.models import EmailAddress
+from django.core import checks, mail
+from django.core.cache import cache
+
+from django_ratelimit_guard import guard_login
+
+from ..doors import EMAIL, NEW_PASSWORD, PASSWORD, Browser, alice, approached, guess, statuses
+from .doors import (
+    PHONE,
+    Change,
+    EmailCode,
+    Login,
+    LoginByCode,
+    PasswordAgain,
+    RecoveryCode,
+    ResetByLink,
+    Totp,
+)
+
+
+def refused(responses):
+    return [getattr(each, "status_code", each) == 429 for each in responses]
+
+
+SIXTH = [False] * 5 + [True]
+
+
+@pytest.mark.parametrize("kind", [Totp, EmailCode])
+def test_a_bare_guard_login_never_counts_a_right_first_step(kind, install, configure):
+    configure(AUTO_GUARD=False, RULES={"account_login": guard_login()})
+    door = install(kind("forms"))
+    EmailAddress.objects.update(verified=kind is Totp)
+    assert [door.log_in(Browser()).status_code for _ in range(6)] == [302] * 6
+
+
+def test_what_allauths_own_throttle_refuses_is_free(install, settings):
+    settings.ACCOUNT_RATE_LIMITS = {}  # Its defaults, which allow one code in ten seconds.
+    cache.clear()
+    door = install(EmailCode("forms"))
+    EmailAddress.objects.update(verified=False)
+    for each in [door, EmailCode("app")]:
+        for _ in range(6):
+            each.log_in(Browser(), field="email", name=EMAIL)
+    cache.clear()
+    assert door.log_in(Browser(), name=EMAIL).status_code == 302
+
+
+def test_a_name_has_one_budget_in_every_field_and_view(install):
+    forms, api = install(Login("forms")), Login("app")
+    tries = [(forms, "login", PHONE), (api, "phone", PHONE), (api, "username", PHONE)]
+    tries += [(forms, "login", "+31 6-1234 5678"), (api, "phone", "+31 612345678"), tries[0]]
+    assert refused(door.log_in(Browser(), "x", *name) for door, *name in tries) == SIXTH
+
+
+def test_a_password_sent_with_another_method_is_counted(install, checked):
+    secrets, responses = guess(install(Login("app", method="PUT")), [Browser()] * 6)
+    assert (refused(responses), checked) == (SIXTH, set(secrets[:5]))
+
+
+@pytest.mark.parametrize("disguise", [lambda code: [code], lambda code: f"{code[:3]}--{code[3:]}"])
+def test_a_disguised_code_counts_against_the_same_budget(disguise, install, checked):
+    door = install(Totp("app"))
+    browser = approached(door)
+    codes = [*map(disguise, ["111111", "222222", "333333"]), "444444", "555555", "666666"]
+    assert refused(door.send(browser, code) for code in codes) == SIXTH
+    assert "111111" in checked
+
+
+def test_recovery_codes_work_while_totp_is_refused(install):
+    door = install(RecoveryCode("forms"))
+    browser = approached(door)
+    assert refused(statuses(Totp("forms"), [browser] * 6)) == SIXTH
+    assert door.opened(browser, door.send(browser, door.right()))
+
+
+def test_a_code_counts_alike_where_there_is_no_account(install):
+    def trace(door):
+        browser = approached(door)
+        moving = (browser.move_to(number) for number in [1, 1, 2, 3, 4, 5])
+        return [(each.status_code, each["RateLimit"]) for each in guess(door, moving)[1]]
+
+    owners = trace(install(LoginByCode("forms")))
+    assert owners == trace(LoginByCode("forms", name={"email": "nobody@example.com"}))
+
+
+def test_resending_a_code_is_free(install):
+    door = install(LoginByCode("forms"))
+    browser = approached(door)
+    guess(door, [browser] * 4)
+    for _ in range(2):
+        assert door.post(browser, "code", action="resend").status_code == 302
+    assert len(mail.outbox) == 3
+    assert door.opened(browser, door.send(browser, door.right()))
+
+
+@pytest.mark.parametrize("client", ["forms", "app"])
+def test_a_new_password_that_the_validators_reject_is_free(client, install):
+    door = install(Change(client, new_password="short"))
+    browser = approached(door)
+    assert not any(refused(door.send(browser, PASSWORD) for _ in range(6)))
+    assert alice().check_password(PASSWORD)
+
+
+def test_strangers_at_the_login_cannot_refuse_a_reauthentication(install, guarded_backend):
+    door = install(PasswordAgain("forms"))
+    guess(Login("forms"), [Browser()] * 5)
+    browser = Browser()
+    assert door.opened(browser, door.enter(browser))
+
+
+def test_a_browser_stays_known_by_each_name_after_two_steps_and_a_new_password(install):
+    door, owner = install(Totp("forms")), Browser()
+    assert door.opened(owner, door.enter(owner))
+    Change("forms", new_password=NEW_PASSWORD).send(owner, PASSWORD)
+    for name in ["alice", EMAIL, PHONE]:
+        owner.cookies.pop("sessionid")
+        assert refused(statuses(Login("forms", name=name), [Browser()] * 6)) == SIXTH
+        assert door.log_in(owner, NEW_PASSWORD, name=name).status_code == 302
+
+
+def test_the_refusal_links_to_allauths_reset(install):
+    door, browser = install(Login("forms")), Browser()
+    browser.defaults["HTTP_ACCEPT"] = "text/html"
+    assert 'href="/accounts/password/reset/"' in guess(door, [browser] * 6)[1][5].text
+
+
+def test_the_owner_gets_a_live_link_after_a_login_has_voided_three(install):
+    door = install(ResetByLink("forms"))
+    for _ in range(4):
+        door.ask(Browser())
+    door.log_in(Browser())
+    door.ask(owner := Browser())
+    door.finish(owner, NEW_PASSWORD)
+    assert (len(mail.outbox), alice().check_password(NEW_PASSWORD)) == (4, True)
+
+
+def test_a_private_name_that_has_moved_is_reported(install, monkeypatch, configure):
+    door = install(Totp("forms"))
+    browser = approached(door)
+    monkeypatch.delattr("allauth.core.internal.cryptokit.normalize_user_code")
+    configure()
+    warnings = [each.msg for each in checks.run_checks() if each.id.endswith("W020")]
+    assert any("mfa.base.views.AuthenticateView is not guarded" in each for each in warnings)
+    assert door.send(browser, "").status_code == 200
+    assert refused(statuses(Login("forms"), [Browser()] * 6)) == SIXTH

@@ -1,0 +1,314 @@
+import json
+import re
+from importlib import import_module
+
+from allauth.account.models import EmailAddress
+from allauth.mfa.recovery_codes.internal.auth import RecoveryCodes
+from allauth.mfa.totp.internal import auth as totp
+from django.conf import settings
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.models import User
+from django.core import mail
+from django.core.cache import cache
+
+from ..doors import EMAIL, PASSWORD, Door, PasswordChange, Reset, TokenLogin, alice
+
+PHONE = "+31612345678"
+TOTP_SECRET = "A" * 32
+# Each step's path among the forms, and in the headless API.
+PATHS = {
+    "login": ("login/", "auth/login"),
+    "mfa": ("2fa/authenticate/", "auth/2fa/authenticate"),
+    "mfa again": ("2fa/reauthenticate/", "auth/2fa/reauthenticate"),
+    "password again": ("reauthenticate/", "auth/reauthenticate"),
+    "ask code again": ("reauthenticate/code/", "auth/reauthenticate/code/request"),
+    "code again": ("reauthenticate/code/confirm/", "auth/reauthenticate/code/confirm"),
+    "ask code": ("login/code/", "auth/code/request"),
+    "code": ("login/code/confirm/", "auth/code/confirm"),
+    "email": ("confirm-email/", "auth/email/verify"),
+    "phone": ("phone/verify/", "auth/phone/verify"),
+    "change": ("password/change/", "account/password/change"),
+    "ask reset": ("password/reset/", "auth/password/request"),
+    "reset": ("password/reset/confirm/", "auth/password/reset"),
+}
+
+
+def last_code():
+    return re.search(r"\b[A-Z]{4}-[A-Z]{4}\b", mail.outbox[-1].body)[0]
+
+
+class Allauth(Door):
+    """`client` is "forms", or a client of the headless API: "browser" or "app"."""
+
+    step = "login"
+    method = "POST"
+
+    def __init__(self, client, **attributes):
+        vars(self).update(attributes, client=client, is_headless=client != "forms")
+        self.url = self.path(self.step)
+
+    def path(self, step):
+        form, api = PATHS[step]
+        return f"/api/{self.client}/v1/{api}" if self.is_headless else f"/accounts/{form}"
+
+    def prepare(self):
+        EmailAddress.objects.create(user=alice(), email=EMAIL, primary=True, verified=True)
+        User.objects.filter(username="alice").update(first_name=PHONE, last_name="verified")
+
+    def post(self, browser, step, **data):
+        if not self.is_headless:
+            return browser.post(self.path(step), data)
+        response = browser.generic(self.method, self.path(step), json.dumps(data))
+        if token := re.search(r'"session_token": "(\w+)"', response.text):
+            browser.defaults["HTTP_X_SESSION_TOKEN"] = token[1]
+        return response
+
+    def log_in(self, browser, password=PASSWORD, field="username", name="alice"):
+        data = {field if self.is_headless else "login": name, "password": password}
+        return self.post(browser, "login", **data)
+
+    def force_login(self, browser):
+        browser.force_login(alice())
+        if self.client == "app":
+            browser.defaults["HTTP_X_SESSION_TOKEN"] = browser.cookies.pop("sessionid").value
+
+    def opened(self, browser, response):
+        if self.client != "app":
+            expected = 200 if self.is_headless else 302
+            return response.status_code == expected and browser.is_logged_in
+        store = import_module(settings.SESSION_ENGINE).SessionStore
+        session = store(browser.defaults.get("HTTP_X_SESSION_TOKEN"))
+        return response.status_code == 200 and SESSION_KEY in session
+
+
+class Login(Allauth):
+    field, name = "username", "alice"
+
+    def send(self, browser, secret):
+        return self.log_in(browser, secret, self.field, self.name)
+
+
+class Code(Allauth):
+    counts = "user"
+    field = "code"
+
+    def approach(self, browser):
+        self.log_in(browser)
+
+    def right(self):
+        return last_code()
+
+    def wrong(self, number):
+        return f"{number:06}"
+
+    def send(self, browser, secret):
+        return self.post(browser, self.step, **{self.field: secret})
+
+
+class Totp(Code):
+    step = "mfa"
+
+    def prepare(self):
+        super().prepare()
+        totp.TOTP.activate(alice(), TOTP_SECRET)
+        self.recovery = RecoveryCodes.activate(alice())
+
+    def right(self):
+        cache.clear()  # Or a code would be good only once in 30 seconds.
+        counter = next(totp.yield_hotp_counters_from_time())
+        return totp.format_hotp_value(totp.hotp_value(TOTP_SECRET, counter))
+
+
+class RecoveryCode(Totp):
+    def right(self):
+        self.recovery.instance.save()  # This forgets which codes were used.
+        return self.recovery.generate_codes()[0]
+
+    def wrong(self, number):
+        return f"{number:08}"
+
+
+class TotpAgain(Totp):
+    step = "mfa again"
+    approach = Allauth.force_login
+
+
+class PasswordAgain(Allauth):
+    counts, step = "user", "password again"
+    approach = Allauth.force_login
+
+    def send(self, browser, secret):
+        return self.post(browser, self.step, password=secret)
+
+
+class CodeAgain(Code):
+    step = "code again"
+
+    def approach(self, browser):
+        self.force_login(browser)
+        self.post(browser, "ask code again", email=EMAIL, recipient=EMAIL)
+
+
+class CodeAfterPassword(Code):
+    step = "code"
+    settings = {"ACCOUNT_LOGIN_BY_CODE_REQUIRED": True}
+
+
+class LoginByCode(Code):
+    counts, step = "code", "code"
+    name = {"email": EMAIL}
+
+    def approach(self, browser):
+        self.post(browser, "ask code", **self.name)
+
+
+class EmailCode(Code):
+    step = "email"
+    settings = {
+        "ACCOUNT_EMAIL_VERIFICATION": "mandatory",
+        "ACCOUNT_EMAIL_VERIFICATION_BY_CODE_ENABLED": True,
+    }
+
+    @property
+    def field(self):
+        return "key" if self.is_headless else "code"
+
+    def approach(self, browser):
+        EmailAddress.objects.update(verified=False)
+        self.log_in(browser)
+
+
+class EmailCodeAtOwnUrl(EmailCode):
+    def path(self, step):
+        return "/own/confirm-email/" if step == self.step else super().path(step)
+
+
+class PhoneCode(Code):
+    step = "phone"
+
+    def approach(self, browser):
+        User.objects.update(last_name="")
+        self.log_in(browser)
+
+
+class ResetCode(Code):
+    counts, step = "code", "reset"
+    settings = {"ACCOUNT_PASSWORD_RESET_BY_CODE_ENABLED": True}
+    limits = {"RESET_LIMITS": {"address": None}}  # This door is about the code, not the asking.
+
+    def approach(self, browser):
+        self.post(browser, "ask reset", email=EMAIL)
+
+    def send(self, browser, secret):
+        return self.post(browser, self.step, code=secret, key=secret, password=PASSWORD)
+
+    def opened(self, browser, response):
+        if self.is_headless:
+            return response.status_code == 401 and "errors" not in response.json()
+        return response.get("Location") == "/accounts/password/reset/complete/"
+
+
+class CodeInHeader(Code):
+    """The headless API also checks a code that a GET asks about."""
+
+    def send(self, browser, secret):
+        return browser.get(self.url, headers={self.header: secret})
+
+    def opened(self, browser, response):
+        return response.status_code == 200
+
+
+class EmailCodeInHeader(CodeInHeader, EmailCode):
+    header = "X-Email-Verification-Key"
+
+
+class ResetCodeInHeader(CodeInHeader, ResetCode):
+    header = "X-Password-Reset-Key"
+
+
+class Change(Allauth, PasswordChange):
+    step = "change"
+    approach = Allauth.force_login
+
+    def send(self, browser, secret):
+        new = dict.fromkeys(["password1", "password2", "new_password"], self.new_password)
+        return self.post(browser, self.step, oldpassword=secret, current_password=secret, **new)
+
+
+class ResetByLink(Allauth, Reset):
+    step = "ask reset"
+    new = ("password1", "password2")
+
+    def ask(self, browser, email=EMAIL):
+        return self.post(browser, self.step, email=email)
+
+    def finish(self, browser, password=PASSWORD):
+        if not self.is_headless:
+            return super().finish(browser, password)
+        key = re.search(r"/key/(\S+)/", mail.outbox[-1].body)[1]
+        return self.post(browser, "reset", key=key, password=password)
+
+
+class ResetByCode(ResetByLink):
+    settings = ResetCode.settings
+    counts_mails = False  # A code works only in the browser that asked, so it may be a stranger's.
+
+    def finish(self, browser, password=PASSWORD):
+        code = last_code()
+        response = self.post(browser, "reset", code=code, key=code, password=password)
+        if self.is_headless:
+            return response
+        return browser.post(response.url, dict.fromkeys(self.new, password))
+
+
+class RestAuthLogin(TokenLogin):
+    prepare = Allauth.prepare
+
+
+class RestAuthReset(Reset):
+    prepare = Allauth.prepare
+
+
+def _doors(client):
+    doors = {
+        "login": Login(client),
+        "login by email": Login(client, field="email", name=EMAIL),
+        "login by phone": Login(client, field="phone", name=PHONE),
+        "totp": Totp(client),
+        "recovery code": RecoveryCode(client),
+        "code after password": CodeAfterPassword(client),
+        "login by code": LoginByCode(client),
+        "login by texted code": LoginByCode(client, name={"phone": PHONE}),
+        "email verification": EmailCode(client),
+        "phone verification": PhoneCode(client),
+        "reset code": ResetCode(client),
+        "password again": PasswordAgain(client),
+        "totp again": TotpAgain(client),
+        "code again": CodeAgain(client),
+        "password change": Change(client),
+    }
+    if client != "forms":
+        doors["email verification in header"] = EmailCodeInHeader(client)
+        doors["reset code in header"] = ResetCodeInHeader(client)
+    return {f"{client} {name}": door for name, door in doors.items()}
+
+
+DOORS = {
+    **_doors("forms"),
+    "forms email verification at own url": EmailCodeAtOwnUrl("forms"),
+    **_doors("browser"),
+    **_doors("app"),
+    "dj-rest-auth login": RestAuthLogin("/rest-auth/login/", field="email", name=EMAIL),
+}
+RESETS = {
+    **{
+        f"{client} by {way}": kind(client, login=Login(client))
+        for client in ["forms", "browser"]
+        for way, kind in [("link", ResetByLink), ("code", ResetByCode)]
+    },
+    "dj-rest-auth": RestAuthReset("/rest-auth/password/reset/"),
+}
+QUICK = [
+    *["forms totp", "forms password change", "forms login by code", "forms by link"],
+    *["browser password again", "app login by phone", "app reset code in header"],
+]

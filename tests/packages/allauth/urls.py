@@ -1,0 +1,19 @@
+from runpy import run_module
+
+from allauth.account.views import ConfirmEmailVerificationCodeView
+from django.test import override_settings
+from django.urls import include, path
+from django.views import View
+
+# allauth has these URLs only where resets go by code. A door turns that on when it needs it.
+with override_settings(ACCOUNT_PASSWORD_RESET_BY_CODE_ENABLED=True):
+    by_code = run_module("allauth.account.urls")["urlpatterns"]
+
+urlpatterns = [
+    path("accounts/", include("allauth.urls")),
+    path("accounts/", include(by_code)),
+    path("own/confirm-email/", ConfirmEmailVerificationCodeView.as_view()),
+    path("api/", include("allauth.headless.urls")),
+    path("rest-auth/", include("dj_rest_auth.urls")),
+    path("frontend/reset/<uid>/<token>/", View.as_view(), name="password_reset_confirm"),
+]
