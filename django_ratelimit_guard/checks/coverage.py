@@ -15,11 +15,9 @@ from ..login.signin import Guard
 from ..serving.rulemap import Entry, RuleMap, get_rule_map
 from ..serving.rules import Rule
 from ..urlconf.routes import OUR_MIDDLEWARE, Route, all_routes, middleware_position
-from ..urlconf.views import decorator_rules, form_of, methods_of
+from ..urlconf.views import decorator_rules, form_of
 
-__all__ = ["AUTO", "Coverage", "entries_for", "methods_of", "route_coverage"]
-
-AUTO = "auto"
+AUTO = "auto"  # The source of an automatic guard.
 
 
 class Coverage(NamedTuple):

@@ -1,4 +1,8 @@
-"""The login guard, and the rule that applies guards of every kind to a request."""
+"""The login guard, and the rule that applies guards of every kind to a request.
+
+serving/steps.py calls GuardRule.decide(), which calls Login.before(). That charges LOGIN_LIMITS
+through the engine, and steps.py answers a refusal with 429 before any password is checked.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

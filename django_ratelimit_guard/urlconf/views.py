@@ -31,9 +31,8 @@ def option_of(view: Any, name: str) -> Any:
 
 def form_of(view: Any) -> Any:
     """The class of the view's form, where that is plainly declared."""
-    site = _admin_site(view)
     forms = [option_of(view, "authentication_form"), option_of(view, "form_class")]
-    forms += [site.login_form] if site and _unwrapped(view).__name__ == "login" else []
+    forms += [_admin_site(view).login_form] if _is_admin_login(view) else []
     return next((form for form in forms if isinstance(form, type)), None)
 
 
@@ -66,7 +65,7 @@ def decorator_rules(view: Any) -> list[tuple[str, Rule]]:
 
 
 def _inputs_if_in_doubt(fields: Collection[str], view: Any) -> list[str]:
-    if _admin_site(view):
+    if _is_admin_login(view):
         form = form_of(view) or import_string("django.contrib.auth.forms.AuthenticationForm")
         prefix = None
     else:
@@ -89,6 +88,10 @@ def _actions(view: Any) -> Collection[str]:
 
 def _unwrapped(view: Any) -> Any:
     return inspect.unwrap(view, stop=inspect.ismethod)
+
+
+def _is_admin_login(view: Any) -> bool:
+    return _admin_site(view) is not None and _unwrapped(view).__name__ == "login"
 
 
 def _admin_site(view: Any) -> Any:

@@ -133,3 +133,8 @@ def test_an_automatic_guard_that_cannot_find_the_name(configure, serve):
     configure(AUTO_GUARD=True)
     serve(path("in/", auth_views.LoginView.as_view(prefix="in")))
     assert_only("W024", "Did you mean 'in-username'?")
+
+
+def test_another_method_of_the_admin_is_not_taken_for_its_login(serve):
+    serve(path("forgot/", guard_password_reset(admin.site.index)))
+    assert found() == []

@@ -176,8 +176,8 @@ def test_a_browser_becomes_known_at_the_last_step_of_a_login(request, serve, con
     halfway, owner = Browser(door="/first/"), Browser(door="/first/")
     halfway.log_in()
     owner.post(owner.log_in().url, {})
-    for number in range(6):
-        Browser(address(number), ADMIN).guess(times=5)
+    configure(LOGIN_LIMITS={"account": "2/h"})
+    Browser(address(1), ADMIN).guess(times=2)
     halfway.door = owner.door = ADMIN
     assert (halfway.log_in().status_code, owner.log_in().status_code) == (429, 302)
 

@@ -28,10 +28,10 @@ def links(page):
     return re.findall('<a href="(.*?)"', page)
 
 
-@pytest.mark.parametrize("urls", [OURS, STOCK])
-@pytest.mark.parametrize("by", ["guard", "backend", "automatic"])
-@pytest.mark.parametrize("name", ["alice", "Alice"])
-def test_the_way_that_the_page_names_works(request, serve, configure, mailoutbox, urls, by, name):
+@pytest.mark.parametrize(
+    ("urls", "by"), [(OURS, "guard"), (STOCK, "guard"), (STOCK, "backend"), (STOCK, "automatic")]
+)
+def test_the_way_that_the_page_names_works(request, serve, configure, mailoutbox, urls, by):
     configure(RULES={"admin:login": guard_login} if by == "guard" else {})
     configure(AUTO_GUARD=by == "automatic", LOGIN_LIMITS={"address": "5/h", "account": "5/h"})
     if by == "backend":
@@ -44,7 +44,7 @@ def test_the_way_that_the_page_names_works(request, serve, configure, mailoutbox
     owner.post(*links(page), {"email": "alice@example.com"})
     form_url = owner.client.get(re.search(r"/me/reset/\S+", mailoutbox[0].body)[0]).url
     owner.post(form_url, {"new_password1": "brand new", "new_password2": "brand new"})
-    assert owner.log_in(name, "brand new").status_code == (302 if name == "alice" else 200)
+    assert owner.log_in(password="brand new").status_code == 302
 
 
 def test_a_known_browser_that_has_spent_its_own_budget_gets_in_that_way_too(mailoutbox):

@@ -147,6 +147,7 @@ def test_a_token_view_is_counted_by_the_input_that_its_serializer_has():
     assert guard.fields == ["email"]
 
 
+@pytest.mark.slow
 def test_no_package_is_imported_that_the_site_does_not_use():
     program = """
 import sys, django

@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 from django.contrib import auth
+from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import PasswordChangeView
 from django.core.exceptions import ImproperlyConfigured
@@ -214,6 +215,19 @@ def test_only_a_wrong_old_password_counts(settings, serve, is_the_sites_own):
         assert change(browser, RIGHT, "short") == change(browser, RIGHT, again="typo") == 200
         assert change(browser, old="") == 200
         assert change(browser, RIGHT, RIGHT) == change(Browser()) == 302
+
+
+def test_an_old_password_that_the_sites_form_checks_last_still_counts(serve):
+    class Form(PasswordChangeForm):
+        def clean_old_password(self):
+            return self.cleaned_data["old_password"]
+
+        def clean(self):
+            super().clean_old_password()
+
+    serve(path(CHANGE[1:], guard_verification(PasswordChangeView.as_view(form_class=Form))))
+    browser = signed_in()
+    assert [change(browser) for _ in range(6)] == [200] * 5 + [429]
 
 
 def test_its_signature():

@@ -44,7 +44,9 @@ class _NoteValidForm:
 def _old_password_was_right(request: HttpRequest, response: Any) -> bool:
     form = form_shown(response)
     if form is not None and form.is_bound and "old_password" in form.fields:
-        return not form.has_error("old_password") or form.has_error("old_password", "required")
+        if form.has_error("old_password"):
+            return bool(form.has_error("old_password", "required"))
+        return not form.non_field_errors()  # A site's own form may check it in clean().
     return password_changed(request)
 
 
