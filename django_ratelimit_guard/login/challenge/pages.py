@@ -11,19 +11,18 @@ from django.contrib.auth import REDIRECT_FIELD_NAME
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import resolve_url
 from django.template import Context, TemplateDoesNotExist, loader
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch
 from django.utils.encoding import escape_uri_path, iri_to_uri
 from django.utils.http import escape_leading_slashes, url_has_allowed_host_and_scheme
 from django.utils.translation import gettext
 
 from ...clients.bodies import django_request, read_field
 from ...conf import get_config, per_settings
-from ...core.callables import lineage
 from ...core.decisions import Decision
 from ...core.exceptions import UncountableBody
 from ...core.waits import in_words
 from ...serving.responses import PROBLEM_JSON, own_templates, prefers_html
-from ...urlconf.routes import all_routes, view_class
+from ..recovery import reset_url
 from .budgets import COOKIE, HEADER
 from .provider import get_provider, issue
 
@@ -32,8 +31,6 @@ PROBLEM_TYPE = "urn:django-ratelimit-guard:challenge"
 PARAMETER = "ratelimit_challenge"
 
 _PAGE = "django_ratelimit_guard/challenge.html"
-_RESET_URL_NAMES = ("password_reset", "account_reset_password", "wagtailadmin_password_reset")
-_TRUST_DEVICE = "django_ratelimit_guard.auth.TrustDeviceMixin"
 _NO_STORE = {"Cache-Control": "private, no-store"}
 
 
@@ -96,7 +93,7 @@ def _page(request: HttpRequest, refusal: Decision) -> str:
         "solver": _solver(request, path, return_to=_form_url(request)),
         "stylesheet": f"{path}?{PARAMETER}=style",
         "nonce": _csp_nonce(request),
-        "reset_url": _reset_url(),
+        "reset_url": reset_url(request),
         "wait": in_words(refusal.retry_after),
     }
     try:
@@ -150,17 +147,3 @@ def _form_url(request: HttpRequest) -> str:
             fields = {**parse_qs(query, keep_blank_values=True), REDIRECT_FIELD_NAME: [destination]}
             query = urlencode(fields, doseq=True, safe="/", errors="replace")
     return iri_to_uri(f"/{path.lstrip('/')}?{query}".removesuffix("?"))
-
-
-def _reset_url() -> str | None:
-    for name in _RESET_URL_NAMES if _reset_makes_device_known() else ():
-        with suppress(NoReverseMatch):
-            return reverse(name)
-    return None
-
-
-@per_settings
-def _reset_makes_device_known() -> bool:
-    """If it doesn't, a browser would be challenged again after resetting its password."""
-    bases = (lineage(view_class(route.view)) for route in all_routes())
-    return get_config().auto_guard or any(_TRUST_DEVICE in each for each in bases)

@@ -42,7 +42,7 @@ def get_provider() -> ChallengeProvider:
         except ImportError as error:
             raise ImproperlyConfigured(
                 "RATELIMIT_GUARD['CHALLENGE'] needs the altcha package, version 2.3 or later. "
-                "Run: pip install 'altcha>=2.3'"
+                "Run: pip install 'altcha>=2.3,<3'"
             ) from error
         return ProofOfWork()
     setting = f"RATELIMIT_GUARD['CHALLENGE'] is {path!r}"
