@@ -109,6 +109,17 @@ def test_a_view_that_opted_out_stays_out(alias, serve, client, order, on_class):
     assert Group.objects.using(alias).count() == 2
 
 
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize(("using", "writes_stay"), [("other", False), ("default", True)])
+def test_an_opt_out_that_makes_a_new_set(alias, serve, client, caplog, using, writes_stay):
+    view = ratelimit("2/m")(write_and_fail(alias))
+    view._non_atomic_requests = view._non_atomic_requests | {using}  # As Django 6.2 does it.
+    serve(at_root(view))
+    assert statuses(client.get, 3) == [500, 500, 429]
+    assert Group.objects.exists() == writes_stay
+    assert "['DATABASE']" not in caplog.text  # It was counted outside the transaction.
+
+
 @pytest.mark.stores("redis", "local")
 def test_other_stores_leave_the_transaction_to_django(store, serve, client, monkeypatch):
     monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)

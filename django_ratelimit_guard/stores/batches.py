@@ -27,10 +27,16 @@ def delete_in_batches(rows: "QuerySet[Any]", batch_size: int) -> Iterator[int]:
             yield deleted
         if deleted < batch_size:
             return
-        if is_sqlite:
-            # SQLite has one write lock and no queue for it. A waiting request polls at doubling
-            # intervals, so a pause a little longer than the batch is sure to let it in.
-            time.sleep(time.perf_counter() - started + 0.003)
+        let_requests_in(rows.db, started)
+
+
+def let_requests_in(alias: str, batch_started: float) -> None:
+    """SQLite has one write lock and no queue for it.
+
+    A waiting request polls at doubling intervals, so it needs a pause a little longer than a batch.
+    """
+    if connections[alias].vendor == "sqlite":
+        time.sleep(time.perf_counter() - batch_started + 0.003)
 
 
 def _delete_unlocked(rows: "QuerySet[Any]", batch_size: int) -> int:

@@ -1,6 +1,8 @@
 """Deleting expired counters by each database's quickest way that never waits for a request."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from django import db
@@ -9,7 +11,7 @@ from django.db.models import QuerySet
 
 from ..models import Counter
 from ..transactions import MYSQL_DEADLOCK, error_code
-from .batches import delete_in_batches
+from .batches import delete_in_batches, let_requests_in
 from .connections import borrowed, read_committed
 from .rows import with_unindexed_expiry
 
@@ -27,7 +29,7 @@ def prune(table: QuerySet[Counter], now: int, batch_size: int) -> Iterator[int]:
     batches = delete_in_batches(expired, batch_size)
     # A request that prunes takes only the first batch, and must not wait for the counts below.
     yield from islice(batches, 1)
-    if vendor == "mysql" and (left := expired.count()) > batch_size and left > table.count() / 4:
+    if (left := expired.count()) > batch_size and left > table.count() / 4:
         yield from _sweep(table, now, batch_size)
     yield from batches
 
@@ -45,25 +47,34 @@ def _delete_by_location(alias: str, now: int, batch_size: int) -> int:
 
 
 def _sweep(table: QuerySet[Counter], now: int, batch_size: int) -> Iterator[int]:
-    """InnoDB stores rows in the order of their keys, so a range is its cheapest batch.
-
-    A range that holds a locked row is left for later.
-    """
+    """InnoDB and SQLite keep our rows in the order of their keys, so a range is cheap to delete."""
     expired, after = with_unindexed_expiry(table).filter(expiry__lte=now), ""
     while True:
+        started = time.perf_counter()
         ahead = table.filter(key__gt=after).order_by("key").values_list("key", flat=True)
-        # The DELETE also locks the row that follows its range, so that is locked in advance too.
-        edge, deleted = slice(batch_size - 1, batch_size + 1), 0
+        # InnoDB also locks the row that follows a range, so the edge has that one too.
+        edge, deleted = ahead[batch_size - 1 : batch_size + 1], 0
         try:
-            with transaction.atomic(table.db):
-                if last := list(ahead.select_for_update(nowait=True)[edge]):
-                    deleted, _ = expired.filter(key__gt=after, key__lte=last[0]).delete()
+            with _locked_up_to(edge) as last:
+                if last:
+                    deleted, _ = expired.filter(key__gt=after, key__lte=last).delete()
         except db.OperationalError as error:
             if error_code(error) not in _LOCK_IS_TAKEN:
                 raise
-            last = list(ahead[edge])
+            last = edge.first()  # A request is using this range, so it is left for later.
         if deleted:
             yield deleted
         if not last:
             return
-        after = last[0]
+        after = last
+        let_requests_in(table.db, started)
+
+
+@contextmanager
+def _locked_up_to(edge: "QuerySet[Counter, str]") -> Iterator[str | None]:
+    """Lock every row that the query reads, without waiting, and give its first key."""
+    if connections[edge.db].vendor == "sqlite":
+        yield edge.first()  # It has no row locks, and a transaction that has read may not wait.
+        return
+    with transaction.atomic(edge.db):
+        yield next(iter(edge.select_for_update(nowait=True)), None)

@@ -3,9 +3,12 @@
 import logging
 import random
 from contextlib import ExitStack
-from itertools import count
+from functools import partial
+from itertools import count, islice
 from multiprocessing import get_context
+from operator import sub, truediv
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import django
@@ -38,38 +41,45 @@ def log_in(request):
 urlpatterns = [path("login/", log_in, name="login")]
 
 
-def ours(challenge):
+def ours(challenge, returning):
+    """Budgets must not run out, but for a client who tries once only the site's needs raising."""
+    plenty = f"{PLENTY}/d"
+    per_client = dict.fromkeys(["address", "account"], plenty) if returning else {}
     return {
         "INSTALLED_APPS": ["django_ratelimit_guard"],
         "MIDDLEWARE": ["django_ratelimit_guard.middleware.RateLimitMiddleware"],
         "RATELIMIT_GUARD": {
             "RULES": {"login": guard_login(challenge=True)},
-            "LOGIN_LIMITS": dict.fromkeys(["pair", "address", "account"], f"{PLENTY}/h"),
+            "LOGIN_LIMITS": {**per_client, "pair": plenty} if returning else {},
             "CHALLENGE": challenge,
-            "CHALLENGE_LIMITS": dict.fromkeys(["address", "account", "site"], f"{PLENTY}/d"),
+            "CHALLENGE_LIMITS": {**per_client, "site": plenty},
         },
     }
 
 
-CONTENDERS = {
-    "no guard": dict,
-    "django-axes": lambda: {
+def axes(returning):
+    return {
         "INSTALLED_APPS": ["axes"],
         "MIDDLEWARE": ["axes.middleware.AxesMiddleware"],
         "AUTHENTICATION_BACKENDS": [
             "axes.backends.AxesStandaloneBackend",
             "django.contrib.auth.backends.ModelBackend",
         ],
-        "AXES_FAILURE_LIMIT": PLENTY,
-    },
-    "ours": lambda: ours(challenge=False),
-    "ours, with CHALLENGE": lambda: ours(challenge=True),
+        "AXES_FAILURE_LIMIT": PLENTY if returning else 5,
+    }
+
+
+CONTENDERS = {
+    "no guard": lambda returning: {},
+    "django-axes": axes,
+    "ours": partial(ours, False),
+    "ours, with CHALLENGE": partial(ours, True),
 }
 
 
-def set_up(name, database):
+def set_up(name, database, folder, returning):
     """Returns the site's handler."""
-    own = CONTENDERS[name]()
+    own = CONTENDERS[name](returning)
     settings.configure(
         SECRET_KEY="only-for-benchmarks",
         ALLOWED_HOSTS=["testserver"],
@@ -87,6 +97,8 @@ def set_up(name, database):
         ],
         **own,
     )
+    if guard := getattr(settings, "RATELIMIT_GUARD", None):
+        guard["LOCAL_PATH"] = f"{folder}/{name}.sqlite3"
     django.setup()
     logging.disable(logging.WARNING)
     call_command("migrate", verbosity=0)
@@ -113,53 +125,53 @@ def fail_to_log_in(handler, clients):
     return seconds / len(clients) * 1e6
 
 
-def contend(name, database, pipe):
+def contend(pipe, *site):
     """Each contender is a process, since django-axes can't be uninstalled from one."""
-    handler = set_up(name, database)
-    fail_to_log_in(handler, range(LOGINS))
+    handler = set_up(*site)
+    fail_to_log_in(handler, pipe.recv())
     with CaptureQueriesContext(connection) as queries:
-        fail_to_log_in(handler, [0])
+        fail_to_log_in(handler, pipe.recv()[:1])
     pipe.send(len(queries))
-    while clients := pipe.recv():
-        pipe.send(fail_to_log_in(handler, clients))
-    connection.close()
+    while True:
+        pipe.send(fail_to_log_in(handler, pipe.recv()))
 
 
-def main():
-    spawn, pipes, statements = get_context("spawn"), {}, {}
-    fresh = count(LOGINS)
-    crowds = {
-        "Returning clients": lambda: range(LOGINS),
-        "A new name and address each time": lambda: [next(fresh) for _ in range(LOGINS)],
-    }
-    added = {crowd: {name: [] for name in CONTENDERS} for crowd in crowds}
-    with Postgres("fsync=on") as postgres, ExitStack() as processes:
+def compare(returning):
+    spawn, pipes, statements, numbers = get_context("spawn"), {}, {}, count()
+
+    def send_clients(name):
+        pipes[name].send(list(islice(count() if returning else numbers, LOGINS)))
+
+    times = {name: [] for name in CONTENDERS}
+    with Postgres("fsync=on") as postgres, TemporaryDirectory() as folder, ExitStack() as stack:
         for name in CONTENDERS:
             pipes[name], theirs = spawn.Pipe()
-            process = spawn.Process(target=contend, args=(name, postgres.settings, theirs))
+            site = name, postgres.settings, folder, returning
+            process = spawn.Process(target=contend, args=(theirs, *site))
             process.start()
             theirs.close()
-            processes.callback(process.join)
-            processes.callback(process.terminate)
+            stack.callback(process.join)
+            stack.callback(process.terminate)
+            for _ in ("warming up", "counting statements"):
+                send_clients(name)
             statements[name] = pipes[name].recv()
-        for crowd, clients in crowds.items():
-            for _ in range(ROUNDS):
-                times = {}
-                for name in random.sample(list(CONTENDERS), len(CONTENDERS)):
-                    pipes[name].send(clients())
-                    times[name] = pipes[name].recv()
-                for name, time in times.items():
-                    added[crowd][name].append(time - times["no guard"])
+        for _ in range(ROUNDS):
+            for name in random.sample(list(CONTENDERS), len(CONTENDERS)):
+                send_clients(name)
+                times[name].append(pipes[name].recv())
 
-    for crowd, times in added.items():
-        rows = []
-        for name in list(CONTENDERS)[1:]:
-            ratios = [a / b for a, b in zip(times[name], times["django-axes"], strict=True)]
-            target = verdict(median(ratios), TARGET) if name != "django-axes" else ""
-            extra = statements[name] - statements["no guard"]
-            rows.append([name, extra, spread(times[name], 0), spread(ratios, 2), target])
-        print_table([crowd, "Statements", "µs added", "Ratio", "Target"], rows)
+    bare = times.pop("no guard")
+    added = {name: list(map(sub, each, bare)) for name, each in times.items()}
+    rows = []
+    for name, microseconds in added.items():
+        ratios = list(map(truediv, microseconds, added["django-axes"]))
+        target = verdict(median(ratios), TARGET) if name != "django-axes" else ""
+        extra = statements[name] - statements["no guard"]
+        rows.append([name, extra, spread(microseconds, 0), spread(ratios, 2), target])
+    clients = "Returning clients" if returning else "A new name and address each time"
+    print_table([clients, "Statements", "µs added", "Ratio", "Target"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    compare(returning=True)
+    compare(returning=False)
