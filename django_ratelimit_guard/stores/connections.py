@@ -125,7 +125,7 @@ class Database:
     @contextmanager
     def _new_connection(self, connection: BaseDatabaseWrapper, started: float) -> Iterator[None]:
         """Take turns, or a server with a thread for each request would use up every connection."""
-        if _is_pooled(connection):  # A pool has a size and a queue of its own.
+        if _is_pooled(self.alias):  # A pool has a size and a queue of its own.
             with borrowed(self.alias):
                 yield
             return
@@ -159,14 +159,17 @@ class Database:
 
 
 @contextmanager
-def borrowed(alias: str) -> Iterator[None]:
-    """If the block takes a connection from a pool, hand it back as soon as the block ends."""
-    connection = connections[alias]
-    is_ours = connection.connection is None and _is_pooled(connection)
+def borrowed(alias: str | None = None) -> Iterator[None]:
+    """If the block takes a connection from a pool, hand it back as soon as the block ends.
+
+    With no alias, this holds for every database.
+    """
+    pooled = (connections[each] for each in ([alias] if alias else connections) if _is_pooled(each))
+    unopened = [connection for connection in pooled if connection.connection is None]
     try:
         yield
     finally:
-        if is_ours and autocommits(connection):
+        for connection in filter(autocommits, unopened):
             _close(connection)
 
 
@@ -190,8 +193,8 @@ def _savepoint(connection: BaseDatabaseWrapper) -> Iterator[None]:
         raise db.OperationalError("The transaction was lost while rolling back to a savepoint.")
 
 
-def _is_pooled(connection: BaseDatabaseWrapper) -> bool:
-    return bool(connection.settings_dict["OPTIONS"].get("pool"))
+def _is_pooled(alias: str) -> bool:
+    return bool(connections.settings[alias]["OPTIONS"].get("pool"))
 
 
 def _close(connection: BaseDatabaseWrapper) -> None:

@@ -1,4 +1,4 @@
-"""One cursor per PostgreSQL connection, since psycopg is slow to set one up."""
+"""One cursor per PostgreSQL connection, since to set one up is a tenth of the cost of a hit."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -12,7 +12,8 @@ def reused_cursor(connection: BaseDatabaseWrapper) -> AbstractContextManager[Cur
     if (
         # Another backend may choose a tenant's schema each time it opens a cursor.
         connection.settings_dict["ENGINE"] != "django.db.backends.postgresql"
-        or "cursor" in vars(connection)  # Replaced by a debugging tool or a test case.
+        # Debugging tools and test cases replace the method, and expect it to be called.
+        or "cursor" in vars(connection)
         or connection.queries_logged
         or connection.allow_thread_sharing
     ):
