@@ -1,8 +1,9 @@
-"""The signals. A receiver that raises is logged, and changes no response."""
+"""The signals. A receiver that raises is logged, unless it has broken the site's transaction."""
 
 from django.dispatch import Signal
 
 from .conf import logger
+from .transactions import raise_if_transaction_lost
 
 limit_exceeded = Signal()  # request, decision
 unlocked = Signal()  # value, count
@@ -11,7 +12,12 @@ store_recovered = Signal()
 
 
 def notify(signal: Signal, **arguments: object) -> None:
+    results: list[object]
     try:
-        signal.send_robust(__package__, **arguments)
-    except Exception:  # send_robust() itself fails while logging a receiver that has no name.
+        results = [result for _, result in signal.send_robust(__package__, **arguments)]
+    except Exception as error:  # send_robust() itself fails while logging a nameless receiver.
         logger.exception("A signal's receiver failed.", extra={"event": "receiver_failed"})
+        results = [error.__context__]
+    for result in results:
+        if isinstance(result, Exception):
+            raise_if_transaction_lost(result)
