@@ -44,10 +44,10 @@ def weights_of(alias, collation):
     ("collation", "remainder"),
     [
         pytest.param("utf8mb4_general_ci", 0, marks=pytest.mark.slow),
-        pytest.param(
-            "utf8mb4_unicode_ci", 222, marks=pytest.mark.slow
-        ),  # Mostly CJK radicals, Georgian, runes and Bopomofo.
-        ("utf8mb4_uca1400_ai_ci", 387),  # Mostly CJK radicals, combining letters, runes and Arabic.
+        # Mostly CJK radicals, Georgian, runes and Bopomofo stay apart.
+        pytest.param("utf8mb4_unicode_ci", 222, marks=pytest.mark.slow),
+        # Mostly CJK radicals, combining letters, runes and Arabic stay apart.
+        ("utf8mb4_uca1400_ai_ci", 387),
     ],
 )
 def test_what_a_collation_takes_for_equal(mariadb, collation, remainder):

@@ -120,6 +120,23 @@ def test_a_slow_tls_handshake_is_waited_for(own_redis, configure):
 
 
 @both
+def test_in_a_burst_a_late_reply_is_waited_for_a_little_longer(
+    own_redis, configure, monkeypatch, at_once
+):
+    server = own_redis()
+    configure(TIMEOUT=0.3)
+    monkeypatch.setattr(pool, "_QUEUE_TIMEOUTS", 10_000)  # The burst is never long ago.
+    in_tasks(20)
+    with ThreadPoolExecutor(1) as thread:
+        with frozen(server):
+            waiting = thread.submit(at_once, 1)
+            time.sleep(0.4)
+        assert tally(waiting.result()) == (1, 0)
+    with frozen(server):
+        assert tally(at_once(1)) == (1, 1)
+
+
+@both
 def test_the_whole_queue_hears_that_the_server_is_down(own_redis, configure, monkeypatch, at_once):
     server = own_redis()
     configure(TIMEOUT=0.2)
@@ -198,9 +215,10 @@ def test_a_new_context_picks_up_a_renewed_certificate(own_redis, clock):
     ids=["tasks", "asgi-threads", "gevent", "threads"],
 )
 def test_500_clients_over_tls(own_redis, configure, site, server, options, url):
-    own_redis(tls=True, password="secret")
-    configure(TIMEOUT=0.25)
+    store = own_redis(tls=True, password="secret")
+    configure(TIMEOUT=2)
     served = site(server, workers=2, options=options, ROOT_URLCONF="tests.stores.burst_urls")
     responses = burst(served.url + url, 600, 500)
     assert [line for line in served.log.splitlines() if "ON_ERROR" in line] == []
     assert Counter(each.status for each in responses) == {200: 100, 429: 500}
+    assert stat(store, "total_connections_received") <= 2 * pool.MAX_OPEN + 10

@@ -58,7 +58,7 @@ class Node:
                 await self._until_readable(connection)
             replies = []
             for _ in commands:
-                replies.append(_read_reply(connection))
+                replies.append(self._read_reply(connection))
         except exceptions.RedisError:
             pool.close()  # The idle connections lead to the same server.
             pool.discard(connection)
@@ -72,7 +72,18 @@ class Node:
     def close(self) -> None:
         self._pool.close()
 
-    async def _until_readable(self, connection: Any) -> None:
+    def _read_reply(self, connection: Any, waits: int = 1) -> Any:
+        try:
+            return connection.read_response(disconnect_on_error=False)
+        except exceptions.ResponseError as error:
+            return error
+        except exceptions.TimeoutError:
+            # Over TLS, the time that a thread waits for its turn to run counts as waiting too.
+            if connection.is_readable(0) or self._pool.may_wait_again(waits):
+                return self._read_reply(connection, waits + 1)
+            raise
+
+    async def _until_readable(self, connection: Any, waits: int = 1) -> None:
         loop = asyncio.get_running_loop()
         if os.name == "nt":  # The default loop there can't watch a socket that it didn't open.
             ready = await blocking(True, connection.can_read, self._timeout)
@@ -87,19 +98,9 @@ class Node:
                 loop.remove_reader(socket)
                 timer.cancel()
         if not ready:
-            raise exceptions.TimeoutError("Timeout reading from Redis")
-
-
-def _read_reply(connection: Any) -> Any:
-    while True:
-        try:
-            return connection.read_response(disconnect_on_error=False)
-        except exceptions.ResponseError as error:
-            return error
-        except exceptions.TimeoutError:
-            # Over TLS, the time that a thread waits for its turn to run counts as waiting too.
-            if not connection.is_readable(0):
-                raise
+            if not self._pool.may_wait_again(waits):
+                raise exceptions.TimeoutError("Timeout reading from Redis")
+            await self._until_readable(connection, waits + 1)
 
 
 def _wake(future: "asyncio.Future[bool]", readable: bool) -> None:

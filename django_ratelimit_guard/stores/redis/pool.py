@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from itertools import count
 from threading import Lock, Thread
 from typing import Any
 
@@ -20,8 +21,9 @@ from redis import exceptions
 
 MAX_OPEN = 50
 MAX_OPENING = 4
-# The longest wait in the queue, as a multiple of TIMEOUT.
+# One wait in the queue, as a multiple of TIMEOUT.
 _QUEUE_TIMEOUTS = 20
+_MAX_WAITS = 4
 
 # A server that has too many clients says so and hangs up. Over TLS it only hangs up.
 _TURNED_AWAY = re.compile("max number of clients|closed by server|reset by peer|Broken pipe|EOF")
@@ -35,7 +37,7 @@ class NoConnection(exceptions.ConnectionError):
 class Pool:
     def __init__(self, make_connection: Callable[[], Any], timeout: float) -> None:
         self._make_connection = make_connection
-        self._timeout = timeout
+        self._timeout, self._queue_timeout = timeout, timeout * _QUEUE_TIMEOUTS
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -45,6 +47,7 @@ class Pool:
         self._queue: deque[Future[Any]] = deque()
         self._open: set[Any] = set()
         self._opening = 0
+        self._burst_ends = 0.0
 
     def take(self) -> Any:
         """An idle connection, or None."""
@@ -71,6 +74,13 @@ class Pool:
                     raise
         return await self._wait_in_queue(is_async)
 
+    def may_wait_again(self, waits: int) -> bool:
+        """Whether a wait that has timed out so many times should go on.
+
+        A queue that has moved lately shows a burst, which may starve a healthy server of CPU.
+        """
+        return waits < _MAX_WAITS and time.monotonic() < self._burst_ends
+
     def give_back(self, connection: Any) -> None:
         self._idle.append(connection)
         if self._queue:
@@ -96,12 +106,15 @@ class Pool:
         self._queue.append(turn)
         try:
             self._serve_queue()
-            if is_async:
-                if self._opening < len(self._queue):
-                    self._open_in_thread()
-                await _wait_on_loop(turn, self._timeout * _QUEUE_TIMEOUTS)
-            else:
-                wait([turn], self._timeout * _QUEUE_TIMEOUTS)
+            if is_async and self._opening < len(self._queue):
+                self._open_in_thread()
+            for waits in count(1):
+                if is_async:
+                    await _wait_on_loop(turn, self._queue_timeout)
+                else:
+                    wait([turn], self._queue_timeout)
+                if turn.done() or not self.may_wait_again(waits):
+                    break
         except BaseException:
             if not turn.cancel() and not turn.exception():
                 self.give_back(turn.result())
@@ -115,6 +128,8 @@ class Pool:
             while self._queue and (connection := self._pop_idle()):
                 if (turn := self._queue.popleft()).set_running_or_notify_cancel():
                     turn.set_result(connection)
+                    if self._queue:
+                        self._burst_ends = time.monotonic() + self._queue_timeout
                 else:
                     self._idle.append(connection)
             is_stranded = self._queue and not self._open and not self._opening
