@@ -45,13 +45,15 @@ def assert_five_are_checked(secrets, responses, checked):
 
 
 def test_every_row_that_counts_something_has_a_door():
-    rows, tried = set(), set()
-    for door in [*site.DOORS.values(), *site.RESETS.values()]:
-        with override_settings(**door.settings):  # Some rows exist only under some settings.
+    rows, tried, doors = set(), set(), [*site.DOORS.values(), *site.RESETS.values()]
+    # Some rows exist only under some settings.
+    for needed in {tuple(door.settings.items()) for door in doors}:
+        with override_settings(**dict(needed)):
             assert not table.problems()
             for package in site_settings.PACKAGES_TRIED:
                 rows |= counting(each.row for each in table._load(package).rows)
-            tried |= counting(table._rows_of(resolve(door.url).func))
+            for door in (door for door in doors if door.settings == dict(needed)):
+                tried |= counting(table._rows_of(resolve(door.url).func))
     assert rows
     assert not rows - tried
 

@@ -36,6 +36,7 @@ def test_a_bare_guard_login_never_counts_a_right_first_step(kind, install, confi
     assert [door.log_in(Browser()).status_code for _ in range(6)] == [302] * 6
 
 
+@pytest.mark.slow
 def test_what_allauths_own_throttle_refuses_is_free(install, settings):
     settings.ACCOUNT_RATE_LIMITS = {}  # Its defaults, which allow one code in ten seconds.
     cache.clear()
@@ -61,6 +62,7 @@ def test_a_password_sent_with_another_method_is_counted(install, checked):
 
 
 @pytest.mark.parametrize("disguise", [lambda code: [code], lambda code: f"{code[:3]}--{code[3:]}"])
+@pytest.mark.slow
 def test_a_disguised_code_counts_against_the_same_budget(disguise, install, checked):
     door = install(Totp("app"))
     browser = approached(door)
@@ -76,6 +78,7 @@ def test_recovery_codes_work_while_totp_is_refused(install):
     assert door.opened(browser, door.send(browser, door.right()))
 
 
+@pytest.mark.slow
 def test_a_code_counts_alike_where_there_is_no_account(install):
     def trace(door):
         browser = approached(door)
@@ -86,6 +89,7 @@ def test_a_code_counts_alike_where_there_is_no_account(install):
     assert owners == trace(LoginByCode("forms", name={"email": "nobody@example.com"}))
 
 
+@pytest.mark.slow
 def test_resending_a_code_is_free(install):
     door = install(LoginByCode("forms"))
     browser = approached(door)
@@ -97,6 +101,7 @@ def test_resending_a_code_is_free(install):
 
 
 @pytest.mark.parametrize("client", ["forms", "app"])
+@pytest.mark.slow
 def test_a_new_password_that_the_validators_reject_is_free(client, install):
     door = install(Change(client, new_password="short"))
     browser = approached(door)
@@ -104,6 +109,7 @@ def test_a_new_password_that_the_validators_reject_is_free(client, install):
     assert alice().check_password(PASSWORD)
 
 
+@pytest.mark.slow
 def test_strangers_at_the_login_cannot_refuse_a_reauthentication(install, guarded_backend):
     door = install(PasswordAgain("forms"))
     guess(Login("forms"), [Browser()] * 5)
@@ -111,6 +117,7 @@ def test_strangers_at_the_login_cannot_refuse_a_reauthentication(install, guarde
     assert door.opened(browser, door.enter(browser))
 
 
+@pytest.mark.slow
 def test_a_browser_stays_known_by_each_name_after_two_steps_and_a_new_password(install):
     door, owner = install(Totp("forms")), Browser()
     assert door.opened(owner, door.enter(owner))
@@ -127,6 +134,7 @@ def test_the_refusal_links_to_allauths_reset(install):
     assert 'href="/accounts/password/reset/"' in guess(door, [browser] * 6)[1][5].text
 
 
+@pytest.mark.slow
 def test_the_owner_gets_a_live_link_after_a_login_has_voided_three(install):
     door = install(ResetByLink("forms"))
     for _ in range(4):

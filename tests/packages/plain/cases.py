@@ -39,6 +39,7 @@ def test_a_wrong_password_never_counts_against_the_code(install):
     assert door.opened(browser, door.enter(browser))
 
 
+@pytest.mark.slow
 def test_a_right_password_never_counts_against_the_login(install):
     door, browser = install(OtpLogin("/otp/login/", asks="token")), Browser()
     for data in [{}, {"otp_challenge": "1", "otp_token": "1"}] * 4:
@@ -55,6 +56,7 @@ def test_no_header_tells_whether_an_account_exists(install):
     assert known["RateLimit"] == unknown["RateLimit"]
 
 
+@pytest.mark.slow
 def test_a_decoy_name_does_not_take_the_guesses_of_someone_halfway_in(install):
     door = install(DOORS["otp token alone"])
     browser = approached(door)
@@ -63,6 +65,7 @@ def test_a_decoy_name_does_not_take_the_guesses_of_someone_halfway_in(install):
 
 
 @pytest.mark.parametrize("kind", [OtpLogin, TwoFactor])
+@pytest.mark.slow
 def test_backup_tokens_work_while_the_other_tokens_are_refused(kind, install):
     door = install(kind("/otp/login/" if kind is OtpLogin else None, asks="token"))
     browser = approached(door)
@@ -98,6 +101,7 @@ def test_colleagues_at_one_address_all_get_in(install):
         assert browser.is_logged_in
 
 
+@pytest.mark.slow
 def test_the_owners_browser_gets_through_both_steps_after_strangers(guarded_backend, install):
     door, owner = install(TwoFactor()), Browser()
     assert door.opened(owner, door.enter(owner))
@@ -107,6 +111,7 @@ def test_the_owners_browser_gets_through_both_steps_after_strangers(guarded_back
     assert door.opened(owner, door.enter(owner))
 
 
+@pytest.mark.slow
 def test_whoever_has_the_password_cannot_lock_out_the_owners_browser(install):
     door, owner = install(DOORS["otp token alone"]), Browser()
     both = OtpLogin(door.url, app=door.app)
@@ -121,6 +126,7 @@ def test_whoever_has_the_password_cannot_lock_out_the_owners_browser(install):
     assert statuses(door, [thief]) == [200]
 
 
+@pytest.mark.slow
 def test_a_name_that_two_factor_has_dropped_is_reported(monkeypatch, configure):
     monkeypatch.delattr("two_factor.views.LoginView.BACKUP_STEP")
     configure()
@@ -151,6 +157,7 @@ def test_stale_refresh_tokens_are_free(rules, install, configure):
     assert door.enter(Browser()).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_wrong_client_secret_does_not_count_against_the_user(install):
     door = install(PasswordGrant())
     data = {"grant_type": "password", "username": "alice", "password": PASSWORD}
@@ -198,6 +205,7 @@ def test_a_disguised_client_secret_is_counted(disguise, install, checked):
 
 
 @pytest.mark.parametrize("header", ["Basic", "Basic AAAA", "Basic /w==", "Bearer x"])
+@pytest.mark.slow
 def test_an_odd_header_is_the_views_to_answer(header, install):
     door = install(ClientSecret("/o/revoke_token/"))
     answer = Browser().post_form(door.url, {"token": "x"}, headers={"Authorization": header})
