@@ -5,15 +5,14 @@ from pathlib import Path
 
 import django
 
-from django_ratelimit_guard import guard_login
-
 RATELIMIT_GUARD = {
+    "AUTO_GUARD": True,
+    "CHALLENGE": True,
+    "OVERRIDES": True,
     "PROXIES": 0,
-    "RULES": {
-        "admin:login": guard_login(),
-        "/health": None,
-        "*": "120/m",
-    },
+    "RULES": {"/health": None, "*": "120/m"},
+    # A fixed window would start afresh at each quarter hour, in the middle of someone's six tries.
+    "ALGORITHM": "sliding",
 }
 
 if redis_url := os.environ.get("REDIS_URL"):
@@ -28,6 +27,8 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "django_otp",
+    "django_otp.plugins.otp_email",
     "django_ratelimit_guard",
 ]
 
@@ -37,6 +38,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django_otp.middleware.OTPMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_ratelimit_guard.middleware.RateLimitMiddleware",
@@ -70,6 +72,11 @@ ROOT_URLCONF = "example_project.urls"
 STATIC_URL = "/static/"
 TIME_ZONE = "UTC"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "home"
+
+# django-otp's own throttles are off, so that what a visitor meets is ours.
+OTP_EMAIL_THROTTLE_FACTOR = OTP_EMAIL_COOLDOWN_DURATION = 0
+OTP_EMAIL_SUBJECT = "Your code"
+OTP_LOGIN_URL = "code"
 
 if django.VERSION >= (6, 1):
     MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}

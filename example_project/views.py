@@ -3,6 +3,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
+from django_otp.decorators import otp_required
 
 from django_ratelimit_guard import Limit, get_decision, ratelimit
 
@@ -13,6 +14,11 @@ PING = Limit("3/m", key="header:X-Client-Key", name="ping")
 def home(request: HttpRequest) -> HttpResponse:
     on_redis = settings.RATELIMIT_GUARD.get("STORE") == "redis"
     return render(request, "home.html", {"on_redis": on_redis})
+
+
+@otp_required
+def vault(request: HttpRequest) -> HttpResponse:
+    return render(request, "vault.html")
 
 
 @never_cache

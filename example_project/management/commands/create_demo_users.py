@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management.base import BaseCommand
 from django.utils.crypto import get_random_string
+from django_otp.plugins.otp_email.models import EmailDevice
 
 
 class Command(BaseCommand):
@@ -16,4 +17,5 @@ class Command(BaseCommand):
             user.is_staff = user.is_superuser = is_admin
             user.set_password(password)
             user.save()
+            EmailDevice.objects.get_or_create(user=user, name="Email")
             self.stdout.write(f"Username: {username}  Password: {password}")
