@@ -57,7 +57,7 @@ def recognise(request: HttpRequest, name: str, owns: names.Owns | None) -> Known
         if (entry := entries.get(str(user.pk))) and _has_same_password(entry, user):
             has_proved = entry.name == _tag(entry.device, name)
             if names.is_own(user, name, owns, has_proved):
-                return KnownDevice(user, entry.device, _generation(user, name))
+                return KnownDevice(user, entry.device, _generation(user, name, owns))
     return None
 
 
@@ -131,10 +131,12 @@ def _has_same_password(entry: Entry, user: Any) -> bool:
     return seen.remaining != seen.limit
 
 
-def _generation(user: Any, name: str) -> str:
+def _generation(user: Any, name: str, owns: names.Owns | None) -> str:
     """A new password starts a new budget, so that old cookies can't have spent the owner's.
 
-    Not under another user's email, or changing one's password would buy guesses at theirs.
+    It doesn't under an email or a phone number that may be another user's, or changing one's own
+    password would buy guesses at theirs.
     """
-    is_contested = "@" in name and names.is_anothers(user, user.get_email_field_name(), name)
-    return "contested" if is_contested else str(user.get_session_auth_hash())
+    is_shared = "@" in name and names.is_anothers(user, user.get_email_field_name(), name)
+    is_unproved = owns and ("@" in name or name.startswith("+")) and not owns(user, name)
+    return "contested" if is_shared or is_unproved else str(user.get_session_auth_hash())

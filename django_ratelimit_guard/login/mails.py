@@ -67,16 +67,16 @@ def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list
         if sent.remaining == sent.limit and (spare := limits["spare"].check(user, NO_SCOPE, 0)):
             mail = engine.hit([spare], request, state, None)
     elif mail.remaining and not is_anothers(user, user.get_email_field_name(), recipient):
-        return [mail]  # Another mail to this same account must come before a refusal can.
+        return [mail]  # Only the last link before a refusal matters, and this isn't the last.
     return [mail, engine.hit([link], request, state, None)] if mail.allowed else [mail]
 
 
 @per_settings
 def _links_sent() -> Limit:
     """This refuses nothing. It remembers the links that still work, for a period at most."""
-    number, seconds = parse_rate(get_config().reset_limits["email"])
-    rate = 2 * number + 100, min(seconds, settings.PASSWORD_RESET_TIMEOUT)
-    return Limit(rate, (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
+    period = parse_rate(get_config().reset_limits["email"]).seconds
+    seconds = max(1, min(period, int(settings.PASSWORD_RESET_TIMEOUT)))
+    return Limit((1000, seconds), (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
 
 
 _SEND_MAIL_PARAMETERS = "subject", "body", "context", "from_email", "to_email"

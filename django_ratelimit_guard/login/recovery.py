@@ -29,9 +29,10 @@ def reset_url(request: HttpRequest) -> str | None:
 
 @table.per_site
 def _reset_forms(urlconf: Any) -> list[str]:
-    """Their URL names. There are none unless finishing a reset makes the browser known."""
+    """Their URL names. There are none unless every finished reset makes the browser known."""
     routes = all_routes(urlconf)
-    if not any(map(_makes_known, routes)):
+    finishes = {_makes_known(route) for route in routes} - {None}
+    if finishes != {True}:
         return []
     return [
         route.names[0]
@@ -41,8 +42,10 @@ def _reset_forms(urlconf: Any) -> list[str]:
     ]
 
 
-def _makes_known(route: Route) -> bool:
+def _makes_known(route: Route) -> bool | None:
+    """None if the view doesn't finish a reset."""
     if "django_ratelimit_guard.auth.TrustDeviceMixin" in lineage(view_class(route.view)):
         return True
-    is_finish = any(isinstance(guard, ResetFinish) for guard in table.guards_of(route.view))
-    return is_finish and middleware_position(OUR_MIDDLEWARE) is not None
+    if any(isinstance(guard, ResetFinish) for guard in table.guards_of(route.view)):
+        return middleware_position(OUR_MIDDLEWARE) is not None
+    return None

@@ -94,8 +94,8 @@ class SignIn:
         self.verifying: Any = None  # The user whose password a verification guard has paid for.
         self.notes: dict[Guard, Any] = {}  # What a guard's before() leaves for its after().
         self.owns: Owns | None = None  # The login view's way to tell whose a name is.
-        self.is_challenged = False
-        self.has_failed = False  # A call of authenticate() has, under any backend.
+        self.is_challenged = False  # A guard has applied the challenge.
+        self.has_failed = False  # A call of authenticate() has failed, under any backend.
         self.way_back: dict[str, Any] = {}  # For the page that refuses a login.
         self._charges: tuple[Charge, ...] = ()
 

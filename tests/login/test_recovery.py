@@ -71,8 +71,9 @@ def test_no_reset_is_named_where_the_site_has_none(serve):
     assert "reset" not in page
 
 
-def test_no_reset_is_named_that_would_not_let_the_owner_in(serve, no_middleware):
-    serve(path("in/", guard_login(form_login)), path("me/", include(STOCK)), alone=True)
+@pytest.mark.parametrize("alone", [True, False])
+def test_no_reset_is_named_that_would_not_let_the_owner_in(serve, no_middleware, alone):
+    serve(path("in/", guard_login(form_login)), path("me/", include(STOCK)), alone=alone)
     assert links(refusal(Browser(door="/in/"))) == []
 
 

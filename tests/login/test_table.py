@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from django.contrib.auth.models import User
+from django.core import signing
 from django.http import HttpResponse
 from django.urls import path
 from django.views import View
@@ -14,7 +16,7 @@ from rest_framework.response import Response
 from rest_framework_simplejwt.views import TokenObtainPairView
 
 from django_ratelimit_guard import guard_login, guard_verification
-from django_ratelimit_guard.login import table
+from django_ratelimit_guard.login import devices, table
 from django_ratelimit_guard.login.guards import Login
 from django_ratelimit_guard.login.table import Row
 from django_ratelimit_guard.login.verification import Verification
@@ -123,6 +125,18 @@ def test_a_bare_verification_takes_every_secret_from_the_table(package):
     rules = guard_verification().rule, guard_verification("b").rule, guard_verification("c").rule
     secrets = [[guard.secret for guard in rule.guards_on(Derived.as_view())] for rule in rules]
     assert secrets == [["a", "b"], ["b"], ["c"]]
+
+
+def test_a_username_that_may_be_anothers_phone_number_earns_one_budget_at_most(package, configure):
+    configure(LOGIN_LIMITS={"account": "3/h"})
+    package(lambda: [Row(f"{__name__}.Base", Login(owns=lambda user, name: False))])
+    mallory, answers = User.objects.create_user("+15555550100"), []
+    for turn in range(2):
+        mallory.set_password(f"her own {turn}")
+        mallory.save()
+        cookie = signing.dumps([devices.after_login(mallory)], salt="django_ratelimit_guard.device")
+        answers += Browser(door="/in/", cookie=cookie).guess(mallory.username, times=2)
+    assert answers == [200] * 3 + [429]
 
 
 def test_a_token_view_that_answers_200_to_a_wrong_password_still_counts_it(serve, configure):

@@ -1,0 +1,15 @@
+"""dj-rest-auth on top of django-allauth."""
+
+import pytest
+
+from ..doors import Browser, TokenLogin, statuses
+
+
+@pytest.mark.parametrize("backend", ["plain backend", "guarded backend"], indirect=True)
+@pytest.mark.parametrize("language", ["en", "de"])
+def test_a_right_password_with_an_unverified_email_is_free(language, install, backend, settings):
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "dj_rest_auth.registration"]
+    settings.ACCOUNT_EMAIL_VERIFICATION, settings.LANGUAGE_CODE = "mandatory", language
+    door = install(TokenLogin("/rest-auth/login/"))
+    assert {door.enter(Browser()).status_code for _ in range(6)} == {400}
+    assert statuses(door, [Browser()] * 6) == [400] * 5 + [429]

@@ -1,0 +1,52 @@
+"""What is peculiar to dj-rest-auth and djoser."""
+
+from contextlib import suppress
+
+import pytest
+
+from tests.support.smtp import Smtp
+
+from ..doors import PASSWORD, Browser, approached
+from .doors import DOORS, RESETS
+
+
+@pytest.mark.parametrize("package", ["dj-rest-auth", "djoser"])
+def test_a_rejected_new_password_and_a_missing_old_one_are_free(package, install, settings):
+    validator = "django.contrib.auth.password_validation.MinimumLengthValidator"
+    settings.AUTH_PASSWORD_VALIDATORS = [{"NAME": validator}]
+    door = install(DOORS[f"{package} password change"])
+    browser = approached(door)
+    for data in [{**door.data(PASSWORD), **dict.fromkeys(door.new, "short")}, door.data("")]:
+        assert {browser.post_json(door.url, data).status_code for _ in range(6)} == {400}
+
+
+@pytest.mark.parametrize("package", ["dj-rest-auth", "djoser"])
+def test_a_rejected_new_password_hides_no_wrong_old_one(package, install):
+    door = install(DOORS[f"{package} password change"])
+    browser, data = approached(door), {door.old: "a guess"}
+    assert [browser.post_json(door.url, data).status_code for _ in range(6)] == [400] * 5 + [429]
+
+
+def test_requests_with_no_token_are_left_to_drf(install):
+    door = install(DOORS["djoser password change"])
+    assert {door.send(Browser(), PASSWORD).status_code for _ in range(6)} == {401}
+
+
+@pytest.fixture
+def smtp(start, settings):
+    server = start(Smtp())
+    for name, value in server.settings.items():
+        setattr(settings, name, value)
+    return server
+
+
+@pytest.mark.parametrize("package", ["dj-rest-auth", "djoser"])
+def test_a_mail_that_the_server_turns_away_is_not_counted(package, smtp, install):
+    door, smtp.reply = install(RESETS[package]), "451 Try again later"
+    for _ in range(4):
+        with suppress(OSError):  # djoser lets the error through.
+            door.ask(Browser())
+    smtp.reply = "250 OK"
+    for _ in range(4):
+        door.ask(Browser())
+    assert len(smtp.mails) == 3
