@@ -19,6 +19,7 @@ from django.http.multipartparser import MultiPartParserError
 
 from ..conf import on_reset, warn_once
 from ..core.exceptions import UncountableBody
+from ..transactions import raise_if_transaction_lost
 from ..urlconf.routes import all_routes
 from ..urlconf.views import form_of, owner_and_actions
 from . import known
@@ -187,6 +188,7 @@ def _forgive(function: Callable[..., Any], view: str, default: object) -> Callab
         except (UncountableBody, BadRequest, SuspiciousOperation, MultiPartParserError):
             raise  # The request is at fault, and gets 400.
         except Exception as error:
+            raise_if_transaction_lost(error)
             kind = type(error).__name__
             warn_once(f"The guard of {view} met {kind}, so it may count more than it should.")
             return default
