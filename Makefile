@@ -31,7 +31,7 @@ messages: $(VENV)/.installed-demo
 	cd django_ratelimit_guard && $(DJANGO_ADMIN) makemessages --all --no-location --no-obsolete
 	cd django_ratelimit_guard && $(DJANGO_ADMIN) compilemessages
 
-NEEDS_demo := --editable '.[challenge]'
+NEEDS_demo := --editable '.[challenge]' django-otp
 NEEDS_redis := --editable '.[redis]'
 NEEDS_test := --editable '.[redis,challenge]' --group test --group lint
 NEEDS_bench := $(NEEDS_test) --group bench

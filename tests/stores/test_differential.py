@@ -37,7 +37,7 @@ MOVES = [
 @pytest.fixture
 def keep(store, request, monkeypatch):
     """Keeps stores from deleting expired counters, which a step back in time would reveal."""
-    monkeypatch.setattr(local, "_HITS_PER_SWEEP", 10**9)
+    monkeypatch.setattr(local, "_WRITES_PER_SWEEP", 10**9)
     if store != "redis":
         return lambda checks: None
     client = request.getfixturevalue("redis_server").client
