@@ -276,3 +276,19 @@ def test_500_clients_get_no_second_budget(start, site, server, options, max_conn
     )
     statuses = [response.status for response in burst(f"{served.url}/none", 1000, 500)]
     assert (statuses.count(404), statuses.count(429)) == (100, 900)
+
+
+@pytest.mark.slow
+def test_read_timeout_ends_the_wait_for_a_frozen_mysql(mariadb_server, configure):
+    settings = mariadb_server.settings
+    options = {**settings["OPTIONS"], "read_timeout": 1, "write_timeout": 1}
+    with database_alias("impatient", {**settings, "OPTIONS": options}) as alias:
+        configure(DATABASE=alias)
+        hit([check("ada", "fixed")])
+        mariadb_server.freeze()
+        try:
+            with pytest.raises(StoreError, match="timed out") as raised:
+                hit([check("ada", "fixed")])
+        finally:
+            mariadb_server.thaw()
+    assert not raised.value.wrote_nothing
