@@ -18,6 +18,7 @@ from django.urls import path
 from django_ratelimit_guard import Limit, ratelimit
 from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine.engine import get_engine
+from django_ratelimit_guard.signals import limit_exceeded
 from django_ratelimit_guard.stores import connections as ours
 from django_ratelimit_guard.transactions import raise_if_transaction_lost
 from tests.stores.helpers import check, hit, logged
@@ -147,6 +148,19 @@ def test_only_an_error_that_ended_a_transaction_is_raised_again(postgres):
         raise_if_transaction_lost(bare.value, "default")
         with pytest.raises(db.IntegrityError):
             raise_if_transaction_lost(bare.value)
+
+
+def test_a_receivers_error_that_ended_the_transaction_is_not_swallowed():
+    def save_a_twin(**kwargs):
+        Group.objects.create(name="taken")
+
+    limit_exceeded.connect(save_a_twin)
+    try:
+        with pytest.raises(db.IntegrityError), transaction.atomic():
+            Group.objects.create(name="taken")
+            Limit("0/h", name="x").hit("ada")
+    finally:
+        limit_exceeded.disconnect(save_a_twin)
 
 
 STRICT = {
