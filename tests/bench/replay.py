@@ -91,7 +91,8 @@ def set_up_site(folder, app, middleware, urls, guard=(), **other_settings):
             }
         ],
         PASSWORD_HASHERS=[f"{__name__}.CountingHasher"],
-        RATELIMIT_GUARD={"LOCAL_PATH": f"{folder}/local.sqlite3", **dict(guard)},
+        # The audit log decides nothing, and its thread would not see a database in memory.
+        RATELIMIT_GUARD={"LOCAL_PATH": f"{folder}/local.sqlite3", "AUDIT": "off", **dict(guard)},
         **other_settings,
     )
     logging.disable(logging.WARNING)
