@@ -58,12 +58,13 @@ def _solution_tries() -> Limit:
 def checks_for(request: HttpRequest, names: Iterable[str]) -> list[Check]:
     """What a try at these accounts must pass, besides LOGIN_LIMITS."""
     if solution_id := _solution_id(request):
-        return [_solution_tries().check_values([solution_id], request)]
+        return list(filter(None, [_solution_tries().check_values([solution_id], request)]))
     # An empty value stands for the request's address.
     return [
-        limit.check_values([value], request)
+        check
         for role, limit in limits().items()
         for value in (names if role == "account" else [""])
+        if (check := limit.check_values([value], request))
     ]
 
 
@@ -96,6 +97,8 @@ def site_status() -> SiteStatus | None:
     if not get_config().challenge or "site" not in limits():
         return None
     check, now = limits()["site"].check_values([""], None), clock()
+    if check is None:  # An override has turned the budget off.
+        return None
     [state] = get_engine().store.read([check.key])
     wait, used, _, _ = algorithms.peek(state, check, now)
     return SiteStatus(wait > 0, used, check.policy.capacity, state.refused_at(now))

@@ -22,6 +22,7 @@ from ...core.decisions import Decision
 from ...core.exceptions import UncountableBody
 from ...core.waits import in_words
 from ...serving.responses import PROBLEM_JSON, own_templates, prefers_html
+from ...serving.state import last_state
 from ..recovery import reset_url
 from .budgets import COOKIE, HEADER
 from .provider import get_provider, issue
@@ -67,12 +68,20 @@ def render_solver(request: HttpRequest | None) -> str:
     """The markup that solves for the form around it."""
     if not (get_config().enabled and get_config().challenge):
         return ""
-    if request and getattr(request, "_ratelimit_serves_solver", False):
+    if request and _is_challenged_login(request):
         return _solver(request, _own_path(request))
     try:  # The form is on another page than the login, as in a site's header.
         return _solver(request, urlsplit(resolve_url(settings.LOGIN_URL)).path)
     except NoReverseMatch:
         return ""
+
+
+def _is_challenged_login(request: HttpRequest) -> bool:
+    """A GET has passed through serve(). A POST whose form is shown again has met the guard."""
+    state = last_state(request)
+    guards = state.logins.guards if state and state.logins else ()
+    was_posted = any(getattr(guard, "is_challenged", False) for guard in guards)
+    return was_posted or hasattr(request, "_ratelimit_serves_solver")
 
 
 def _problem(request: HttpRequest) -> dict[str, Any]:

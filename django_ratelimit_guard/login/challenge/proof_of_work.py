@@ -14,8 +14,9 @@ from .provider import ChallengeProvider
 
 # We pick a secret counter and derive a key from it. A solver tries counters from 0 until it gets
 # that key, so it does half of ITERATIONS * COUNTERS on average, and never more than all of them.
+# The counter has no floor, since an attacker would start there and honest solvers would not.
 ITERATIONS = 2000
-COUNTERS = 1280
+COUNTERS = 750
 
 _SALT = "django_ratelimit_guard.challenge"
 

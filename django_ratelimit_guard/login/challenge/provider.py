@@ -9,6 +9,7 @@ from django.utils.module_loading import import_string
 
 from ...conf import get_config, logger, per_settings
 from ...core.rates import is_whole
+from ...transactions import raise_if_transaction_lost
 
 
 class ChallengeProvider(ABC):
@@ -67,7 +68,7 @@ def issue(request: HttpRequest) -> dict[str, Any] | None:
     try:
         return provider.issue(request)
     except Exception as error:
-        _log_failure(error)
+        _note_failure(error)
         return None
 
 
@@ -77,9 +78,10 @@ def verify(request: HttpRequest, solution: str) -> str | None:
     try:
         return provider.verify(request, solution)
     except Exception as error:
-        _log_failure(error)
+        _note_failure(error)
         return None
 
 
-def _log_failure(error: Exception) -> None:
+def _note_failure(error: Exception) -> None:
+    raise_if_transaction_lost(error)  # A provider may query the site's database.
     logger.warning("The challenge provider failed: %r", error, extra={"event": "challenge_failed"})

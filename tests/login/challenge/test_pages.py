@@ -1,4 +1,5 @@
 import re
+from cProfile import Profile
 from html import unescape
 
 import pytest
@@ -10,7 +11,7 @@ from django.urls import path, re_path
 from django_ratelimit_guard import ChallengeProvider, guard_login, ratelimit
 from tests.login import urls
 from tests.login.browsers import LOGIN
-from tests.login.challenge.solving import HEADER, solution_to
+from tests.login.challenge.solving import HEADER, solution_to, solve
 from tests.login.hashers import RIGHT
 
 pytestmark = pytest.mark.usefixtures("under_attack")
@@ -134,6 +135,8 @@ def test_a_site_can_replace_the_page_or_have_no_templates(client, settings):
 
 def test_the_tag_uses_its_own_login_or_else_login_url(client, settings):
     assert attribute(client.get("/rule/sync/"), "src").startswith("/rule/sync/?")
+    typo = client.post("/rule/sync/", {"username": "alice"}, headers={HEADER: solve(client)})
+    assert attribute(typo, "src").startswith("/rule/sync/?")
     settings.LOGIN_URL = "admin:login"
     assert attribute(client.get("/"), "src").startswith("/admin/login/?")
     without_request = Template("{% load ratelimit_guard %}{% ratelimit_challenge %}")
@@ -154,3 +157,15 @@ def test_while_a_provider_is_down_no_solution_is_right(client, configure, caplog
     assert "challenge_failed" in [getattr(each, "event", "") for each in caplog.records]
     configure(CHALLENGE_LIMITS={})
     assert client.post(LOGIN, FORM, headers={HEADER: "any"}).status_code == 302
+
+
+def test_an_ordinary_view_runs_no_more_code(client, configure):
+    def calls(**values):
+        configure(AUTO_GUARD=True, RULES={}, **values)
+        client.get("/address/")
+        with Profile() as profile:
+            client.get("/address/")
+        ours = [each for each in profile.getstats() if "django_ratelimit_guard" in str(each.code)]
+        return sum(each.callcount for each in ours)
+
+    assert calls(CHALLENGE=True) == calls(CHALLENGE=False) > 0
