@@ -55,7 +55,8 @@ def new_attempt(signin: SignIn, name: str) -> LoginAttempt:
     if request is not None:  # An empty value stands for the request's address.
         values = {"pair": [name, ""], "address": [""], **values}
     roles = [role for role in values if role in limits]
-    return LoginAttempt(name, [limits[role].check_values(values[role], request) for role in roles])
+    claims = (limits[role].check_values(values[role], request) for role in roles)
+    return LoginAttempt(name, [check for check in claims if check])
 
 
 def charge_call(signin: SignIn, name: str) -> LoginAttempt:

@@ -58,7 +58,9 @@ def counted_mail(request: HttpRequest | None, recipient: str, user: Any) -> Iter
 def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list[Decision]:
     """The request's state doesn't record these, because the response must not show them."""
     engine, state, limits = get_engine(), last_state(request), mail_limits()
-    mail = engine.hit([limits["mail"].check_values([recipient], None)], request, state, None)
+    if not (check := limits["mail"].check_values([recipient], None)):
+        return [UNLIMITED]  # An override exempts this recipient.
+    mail = engine.hit([check], request, state, None)
     if not (link := user and _links_sent().check(user, NO_SCOPE, 0)):
         return [mail]
     if not mail.allowed:

@@ -48,7 +48,8 @@ class Reset(Guard):
         if self.field and "email" in limits:
             values["email"] = read_field(request, self.field)
         roles = [role for role in values if role in limits]
-        return signin.charge([limits[role].check_values([values[role]], request) for role in roles])
+        claims = (limits[role].check_values([values[role]], request) for role in roles)
+        return signin.charge([check for check in claims if check])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
