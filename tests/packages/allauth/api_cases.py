@@ -4,6 +4,8 @@ import pytest
 
 from ..doors import Browser, TokenLogin, statuses
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backend", ["plain backend", "guarded backend"], indirect=True)
 @pytest.mark.parametrize("language", ["en", "de"])

@@ -9,6 +9,8 @@ from tests.support.smtp import Smtp
 from ..doors import PASSWORD, Browser, approached
 from .doors import DOORS, RESETS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("package", ["dj-rest-auth", "djoser"])
 def test_a_rejected_new_password_and_a_missing_old_one_are_free(package, install, settings):
