@@ -18,16 +18,20 @@ from .clock import clock
 _POLL_SECONDS = 0.005
 
 
+class StillOwed(StoreError):
+    """The store's count of a counter lacks hits that are on their way, so it can't decide yet."""
+
+
 def carry(store: Store, fallback: FallbackStore, key: str, patience: float) -> StoreError | None:
     """Pay what is owed on a counter. Returns the store's error, and raises the local file's.
 
     If another process is paying it, wait for that up to `patience` seconds.
     """
-    journal = fallback.journal
+    journal, debt = fallback.journal, fallback.journal.debt(key, clock())
     for _ in range(int(patience / _POLL_SECONDS) + 1):
-        if not journal.debt(key, now := clock()):
-            break
-        if claimed := journal.claim(key, now):
+        if not debt:
+            return None
+        if claimed := journal.claim(key, now := clock()):
             [copy], left, failure = fallback.read([key]), deepcopy(claimed), None
             try:
                 _pay(store, key, left, copy, now)
@@ -35,9 +39,14 @@ def carry(store: Store, fallback: FallbackStore, key: str, patience: float) -> S
                 failure = error
             # After any other exception the claim stays, and lapses as a dead process's does.
             journal.release(key, claimed, left, clock())
-            return failure
-        time.sleep(_POLL_SECONDS)
-    return None
+            if failure:
+                return failure
+        elif debt.claimed_at and now - debt.claimed_at > patience * 1000:
+            break
+        else:
+            time.sleep(_POLL_SECONDS)
+        debt = journal.debt(key, clock())  # The fallback may have counted more meanwhile.
+    return StillOwed("Hits are being carried back") if debt.hits or debt.doubtful else None
 
 
 def _pay(store: Store, key: str, debt: Debt, copy: State, now: int) -> None:

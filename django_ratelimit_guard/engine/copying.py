@@ -14,6 +14,8 @@ from .clock import clock
 # A process remembers at least this many counters, and at most twice as many.
 MAX_READINGS = 5000
 _BATCH = 100
+# With more guesses left than this, a guard's counter can wait a second to be written.
+_FEW_GUESSES = 10
 
 
 class Copier:
@@ -31,48 +33,54 @@ class Copier:
             self._older, self._recent = self._recent, {}
         matters = False
         for check, verdict in zip(checks, verdicts):  # noqa: B905
-            key, _, cost, policy = check
-            self._recent[key] = check, verdict, now
-            if verdict.wait or policy.is_guard or verdict.used + cost > policy.capacity:
-                matters = True
+            self._recent[check.key] = check, verdict, now
+            matters = matters or _matters(check, verdict)
         return matters
 
-    def is_urgent(self, checks: Sequence[Check], verdicts: list[Verdict]) -> bool:
-        """Whether verdicts that matter must reach the file before the request goes on."""
+    def urgent(self, checks: Sequence[Check], verdicts: list[Verdict]) -> list[str]:
+        """The keys whose verdicts must reach the file before the request goes on."""
         pairs = list(zip(checks, verdicts, strict=True))
         if any(verdict.wait and not check.policy.shadow for check, verdict in pairs):
             # A verdict that passed includes its cost, but a refused batch was charged nothing.
-            for check, verdict in pairs:
-                if not verdict.wait:
-                    self._lower(check)
-            return any(verdict.newly_blocked for verdict in verdicts)
-        return any(check.policy.is_guard for check in checks)
+            for check in (check for check, verdict in pairs if not verdict.wait):
+                self._lower(check)
+            found = [check for check, verdict in pairs if verdict.newly_blocked]
+        else:
+            found = [
+                check
+                for check, verdict in pairs
+                if check.policy.is_guard and check.policy.capacity - verdict.used < _FEW_GUESSES
+            ]
+        # A challenge's budget only decides who must solve one, and lets no more guesses through.
+        return [check.key for check in found if not check.policy.challenge]
 
-    def holds(self, keys: Iterable[str]) -> bool:
+    def _holds(self, keys: Iterable[str]) -> bool:
         return any(key in self._recent or key in self._older for key in keys)
 
     def write(self, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), _BATCH):
-            if self.holds(batch := keys[start : start + _BATCH]):
+            if self._holds(batch := keys[start : start + _BATCH]):
                 self._fallback.adopt(self._take(batch), clock())
 
     def write_all(self) -> None:
         self.write([*self._older, *self._recent])
 
-    def write_spent(self) -> None:
-        """Write the counters that have no room for another hit."""
+    def write_what_matters(self) -> None:
         readings = (self._older | self._recent).values()
-        self.write([c.key for c, v, _ in readings if v.wait or v.used + c.cost > c.policy.capacity])
+        self.write([check.key for check, verdict, _ in readings if _matters(check, verdict)])
 
     def refunded(self, refunds: Sequence[Amendment], owed: bool) -> None:
         """Follow refunds of the store's hits. They are `owed` if the store didn't get them."""
-        fallback, keys = self._fallback, [refund.check.key for refund in refunds]
-        if owed or (fallback.is_in_use() and set(fallback.read(keys)) != {EMPTY}):
-            self.write(keys)
-            fallback.copy_refunds(refunds, clock(), owed)
-        else:
-            for refund in refunds:
+        copied = list(refunds) if owed else []
+        if not owed and self._fallback.is_in_use():
+            copies = self._fallback.read([refund.check.key for refund in refunds])
+            copied = [each for each, copy in zip(refunds, copies, strict=True) if copy is not EMPTY]
+        for refund in refunds:
+            if refund not in copied:
                 self._lower(refund.check)
+        if copied:
+            self.write([refund.check.key for refund in copied])
+            self._fallback.copy_refunds(copied, clock(), owed)
 
     def forget(self, keys: Iterable[str]) -> None:
         list(self._take(keys))
@@ -89,3 +97,9 @@ class Copier:
             older = self._older.pop(key, None)
             if reading := self._recent.pop(key, older):
                 yield reading
+
+
+def _matters(check: Check, verdict: Verdict) -> bool:
+    """Whether a verdict is a guard's, or leaves no room for another such hit."""
+    policy = check.policy
+    return policy.is_guard or verdict.wait > 0 or verdict.used + check.cost > policy.capacity

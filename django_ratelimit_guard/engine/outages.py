@@ -11,6 +11,7 @@ from ..core.decisions import Decision
 from ..core.exceptions import StoreError
 from ..stores.base import Store
 from ..transactions import UnusableTransaction
+from .carrying import StillOwed
 from .clock import clock
 from .deferred import DeferredHit
 from .flushing import FlushTimer
@@ -64,8 +65,8 @@ class Failover:
                 if health.failures:
                     await blocking(is_async, self._recovered, now, writes)
                 is_copied = falls_back and operation == "hit"
-                if standby and is_copied and standby.remember(checks, verdicts, now):
-                    await blocking(is_async, standby.copy_now, checks)
+                if standby and is_copied and (keys := standby.remember(checks, verdicts, now)):
+                    await blocking(is_async, standby.copy_now, keys)
                 return self._store, verdicts
         if standby and falls_back:
             call = partial(standby.hit, in_doubt=in_doubt) if operation == "hit" else standby.peek
@@ -146,8 +147,8 @@ class Failover:
             self._standby.note_recovery(now)
 
     def _failed(self, error: StoreError, caller: Caller | None, writing: bool) -> None:
-        if isinstance(error, UnusableTransaction):
-            return  # The caller's transaction is at fault, and the store is well.
+        if isinstance(error, UnusableTransaction | StillOwed):
+            return  # The store can't serve this call, but it is well.
         if caller:
             caller.store_failed = True
         self.health.failed(error, clock(), writing)

@@ -13,7 +13,7 @@ from ..core.exceptions import StoreError
 from ..stores.base import Store
 from ..stores.fallback import FallbackStore
 from ..transactions import counter_alias, in_transaction
-from .carrying import carry
+from .carrying import StillOwed, carry
 from .clock import clock
 from .copying import Copier
 from .flushing import FlushTimer
@@ -32,17 +32,17 @@ class Standby:
         self._debt_free_at = 0
         self._carried_up_to = ""
 
-    def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> bool:
-        """Note the store's verdicts, and tell whether they call for copy_now()."""
+    def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> list[str]:
+        """Note the store's verdicts. Returns the keys that call for copy_now()."""
         if not self._copier.remember(checks, verdicts, now):
-            return False
-        if not (is_urgent := self._copier.is_urgent(checks, verdicts)):
-            self._timer.schedule(self._copy_spent)
-        return is_urgent
+            return []
+        if len(urgent := self._copier.urgent(checks, verdicts)) < len(checks):
+            self._timer.schedule(self._copy_what_matters)
+        return urgent
 
-    def copy_now(self, checks: Sequence[Check]) -> None:
+    def copy_now(self, keys: list[str]) -> None:
         with self._logging_failure():
-            self._copier.write([check.key for check in checks])
+            self._copier.write(keys)
 
     def hit(self, checks: Sequence[Check], now: int, in_doubt: bool) -> list[Verdict]:
         """The fallback's verdicts, or none if it fails too."""
@@ -133,7 +133,8 @@ class Standby:
             keys = self._journal.debtors(self._carried_up_to, _DEBTS_PER_RUN, clock())
             # The next run goes on after a debt that fails, so that one can't hold up the others.
             for self._carried_up_to in keys:
-                if failure := carry(self._store, self.fallback, self._carried_up_to, 0):
+                failure = carry(self._store, self.fallback, self._carried_up_to, 0)
+                if failure and not isinstance(failure, StillOwed):
                     self._health.failed(failure, clock(), writing=True)
                     return
             if self._carried_up_to:
@@ -141,9 +142,9 @@ class Standby:
             if len(keys) < _DEBTS_PER_RUN:
                 self._carried_up_to = ""
 
-    def _copy_spent(self) -> None:
+    def _copy_what_matters(self) -> None:
         with self._logging_failure():
-            self._copier.write_spent()
+            self._copier.write_what_matters()
 
     def _stands_in(self) -> bool:
         """Whether the store can't be read. A listing then needs all that this process remembers."""

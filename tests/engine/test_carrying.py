@@ -19,6 +19,7 @@ from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine import carrying, copying
 from django_ratelimit_guard.engine.clock import clock as now
 from django_ratelimit_guard.engine.engine import get_engine
+from tests.bench import outages
 from tests.operations.helpers import run, status
 from tests.stores.helpers import ALGORITHMS, logged, records, spy, view
 from tests.stores.outages import frozen, killed, out_of_memory, read_only
@@ -190,6 +191,15 @@ def test_a_spent_budget_reaches_other_workers_with_no_further_request(redis, con
         assert passes(LIMIT, 1) == 0
 
 
+def test_failures_far_from_their_limit_reach_other_workers_too(redis, configure, guess):
+    configure(LOGIN_LIMITS={"pair": "15/h"})
+    guess(2)
+    wait_until(lambda: get_engine().fallback.file.select("SELECT key FROM counters"))
+    configure()
+    with read_only(redis):
+        assert guess(15) == 13
+
+
 def test_clients_that_never_return_are_carried_in_batches(redis, clock, monkeypatch):
     monkeypatch.setattr("django_ratelimit_guard.engine.standby._DEBTS_PER_RUN", 20)
     with read_only(redis):
@@ -237,8 +247,12 @@ def test_a_worker_that_dies_while_carrying_loses_and_repeats_nothing(
         limit.hit(CLIENT)
 
     assert in_child(die) == 9
+    clock.tick(2)
+    meanwhile = limit.hit(CLIENT)
+    assert (meanwhile.degraded, meanwhile.remaining) == (True, 1)
     clock.tick(60)
-    assert passes(limit, 5) == 2
+    last = limit.hit(CLIENT)
+    assert (last.allowed, last.degraded, last.remaining) == (True, False, 0)
 
 
 @each_algorithm
@@ -442,3 +456,11 @@ def test_a_sites_tests_start_with_no_copies_and_no_debts(redis, configure):
     assert passes(LIMIT, 5, "other") == 5
     configure(REDIS_URL=f"redis://127.0.0.1:{reserve_port()}")
     assert passes(LIMIT, 5) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", outages.FAULTS)
+def test_the_table_of_the_manual(fault):
+    result = outages.measure(outages.FAULTS[fault])
+    assert result.meets_targets(), result
+    assert result.passed >= 95, "The clients were refused early."
