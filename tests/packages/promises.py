@@ -10,6 +10,7 @@ from django.test import override_settings
 from django.urls import resolve
 
 from django_ratelimit_guard.login import table
+from tests.support.smtp import Smtp
 
 from .doors import EMAIL, Browser, add_user, approached, guess
 
@@ -98,6 +99,24 @@ def test_a_stranger_at_another_address_does_not_shut_the_door(door):
     assert door.opened(browser, door.enter(browser))
 
 
+@each(site.DOORS, lambda door: door.counts == "name")
+def test_only_the_html_logins_are_challenged(door, configure):
+    configure(CHALLENGE=True, CHALLENGE_LIMITS={"address": "1/d"})
+    second = guess(door, [approached(door)] * 2)[1][1]
+    is_api = any(each in door.url for each in ["api/", "auth/", "djoser/", "jwt/", "token/"])
+    assert (second.status_code == 429) != is_api
+
+
+@each(site.DOORS)
+@pytest.mark.slow
+def test_an_odd_secret_is_the_views_to_answer(door, configure, caplog):
+    browser, secrets = approached(door), ["", "\0", "é" * 5000, "%ff\U0001f600"]
+    guarded = [door.send(browser, secret).status_code for secret in secrets]
+    assert not [each for each in caplog.records if each.name.startswith("django_ratelimit_guard")]
+    configure(AUTO_GUARD=False)
+    assert guarded == [door.send(browser, secret).status_code for secret in secrets]
+
+
 def warnings_about(door):
     match = resolve(door.url)
     route = "/" + match.route.replace("^", "").partition("?")[0].removesuffix("$")
@@ -153,3 +172,14 @@ def test_a_locked_out_owner_gets_in_by_a_reset_that_a_stranger_has_flooded(store
     door.ask(owner)
     door.finish(owner)
     assert door.login.opened(owner, door.login.enter(owner))
+
+
+@each(site.RESETS)
+@pytest.mark.slow
+def test_mails_that_the_server_turns_away_are_free(door, start):
+    server, browser = start(Smtp()), Browser()
+    browser.raise_request_exception = False
+    with override_settings(**server.settings):
+        for server.reply in ["451 Try later"] * 4 + ["250 OK"]:
+            door.ask(browser)
+    assert [each["To"] for each in server.mails] == [EMAIL]

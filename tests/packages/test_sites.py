@@ -14,7 +14,7 @@ SITES = "plain", "allauth", "wagtail"
 
 
 def run_site(site, marks, **variables):
-    paths = [ROOT / "tests/packages/promises.py", *ROOT.glob(f"tests/packages/{site}/cases.py")]
+    paths = [ROOT / "tests/packages/promises.py", *ROOT.glob(f"tests/packages/{site}/*cases.py")]
     command = [sys.executable, "-m", "pytest", "-q", "--ds", f"tests.packages.{site}.settings"]
     # These plugins would take longer to load than many of the tests take to run.
     command += ["-p", "no:hypothesispytest", "-p", "no:xdist", "-p", "no:cacheprovider"]

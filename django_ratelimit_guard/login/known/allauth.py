@@ -1,6 +1,8 @@
 """django-allauth. Its forms and its headless API have the same steps, in views of their own."""
 
+from collections.abc import Callable
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from django.http import HttpRequest
@@ -36,19 +38,17 @@ def _has_password(request: HttpRequest) -> bool:
 
 
 def _login(view: str, **options: Any) -> Row:
-    heard(STEP_DONE)
     was_right = guards.password_was_not_wrong
     login = Login(clean=guards.clean_name, owns=guards.owns, succeeded=was_right, **options)
     return Row(view, login, needs=[STEP_DONE, guards.ADAPTER])
 
 
 def _password_again(view: str, **options: Any) -> Row:
-    guard = Verification(user=state.signed_in_user, succeeded=heard(STEP_DONE), **options)
+    guard = Verification(user=state.signed_in_user, succeeded=partial(heard, STEP_DONE), **options)
     return Row(view, guard, needs=[STEP_DONE])
 
 
 def _password_change(view: str, field: str, **options: Any) -> Row:
-    heard(CHANGED)
     was_right = partial(guards.old_password_was_right, field)
     guard = Verification(user=state.signed_in_user, succeeded=was_right, **options)
     return Row(view, guard, needs=[CHANGED])
@@ -65,7 +65,7 @@ def _code(view: str, secret: str, **options: Any) -> list[Row]:
         "reset-code": settings.PASSWORD_RESET_BY_CODE_ENABLED,
         "reauthentication-code": "code" in getattr(settings, "REAUTHENTICATION_METHODS", ()),
     }
-    guard = guards.SentCode(secret=secret, find=find, **options)
+    guard = guards.SentCodeGuard(secret=secret, find=find, **options)
     return [Row(view, guard, needs=needs)] if is_used[secret] else []
 
 
@@ -77,7 +77,7 @@ def _reset(view: str, mixin: type, is_form: bool = False) -> Row:
 
 
 def _reset_finish(view: str) -> Row:
-    guard = ResetFinish(user=guards.user_of_reset, succeeded=heard(WAS_RESET))
+    guard = ResetFinish(user=guards.user_of_reset, succeeded=partial(heard, WAS_RESET))
     return Row(view, guard, needs=[WAS_RESET, guards.TO_USER_PK])
 
 
@@ -85,9 +85,9 @@ def _second_factor(view: str, user: Any, when: Any, **options: Any) -> Row:
     def checks(secret: str, request: HttpRequest) -> bool:
         return when(request) and guards.may_be_code_of_kind(secret, request)
 
-    code = partial(Verification, user=user, succeeded=heard(STEP_DONE), **options)
+    code = partial(Verification, user=user, succeeded=partial(heard, STEP_DONE), **options)
     codes = [code(secret=each, when=partial(checks, each)) for each in ("totp", "recovery-code")]
-    return Row(view, *codes, needs=[STEP_DONE, *state.LOGIN_NEEDS])
+    return Row(view, *codes, needs=[STEP_DONE, *state.SECOND_FACTOR_NEEDS])
 
 
 def form_rows() -> list[Row]:
@@ -156,9 +156,16 @@ def api_mfa_rows() -> list[Row]:
     ]
 
 
+def _load(rows: Callable[[], list[Row]], *needed_by_all: str) -> list[Row]:
+    for path in needed_by_all:
+        resolve_name(path)
+    guards.listen()
+    return rows()
+
+
 PACKAGES = {
-    "allauth.account": form_rows,
-    "allauth.mfa": form_mfa_rows,
-    "allauth.headless.account": api_rows,
-    "allauth.headless.mfa": api_mfa_rows,
+    "allauth.account": partial(_load, form_rows),
+    "allauth.mfa": partial(_load, form_mfa_rows),
+    "allauth.headless.account": partial(_load, api_rows, state.TOKEN_STRATEGY),
+    "allauth.headless.mfa": partial(_load, api_mfa_rows, state.TOKEN_STRATEGY),
 }

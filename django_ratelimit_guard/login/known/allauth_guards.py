@@ -31,11 +31,15 @@ def account_settings() -> Any:
     return resolve_name("allauth.account.app_settings")
 
 
-def heard(path: str) -> Callable[[HttpRequest, Any], bool]:
-    """A `succeeded` that says whether the view has sent this signal."""
-    with suppress(ImportError, AttributeError):  # A row's `needs` reports a signal that has gone.
-        resolve_name(path).connect(_note_signal)
-    return lambda request, response: resolve_name(path) in vars(request).get("_ratelimit_heard", ())
+def listen() -> None:
+    for signal in STEP_DONE, CHANGED, WAS_RESET:
+        with suppress(ImportError, AttributeError):  # A row's `needs` reports one that has gone.
+            resolve_name(signal).connect(_note_signal)
+
+
+def heard(signal: str, request: HttpRequest, response: Any) -> bool:
+    """Whether the view has sent this signal."""
+    return resolve_name(signal) in vars(request).get("_ratelimit_heard", ())
 
 
 def _note_signal(signal: Any, request: Any = None, **kwargs: Any) -> None:
@@ -71,12 +75,12 @@ def password_was_not_wrong(request: HttpRequest, response: Any) -> bool:
         return bool(form.has_error(NON_FIELD_ERRORS, throttled))
     # The headless API answers 409 to the right password of someone who is signed in already.
     is_throttled = response.status_code == 400 and f'"code": "{throttled}"' in response.text
-    return is_throttled or response.status_code == 409 or heard(STEP_DONE)(request, response)
+    return is_throttled or response.status_code == 409 or heard(STEP_DONE, request, response)
 
 
 def old_password_was_right(field: str, request: HttpRequest, response: Any) -> bool:
     """Each kind of client is told of errors differently, so after a refusal we check it again."""
-    if heard(CHANGED)(request, response):
+    if heard(CHANGED, request, response):
         return True
     user = state.signed_in_user(request)
     return check_password(read_field(request, field), user.password)
@@ -91,8 +95,8 @@ def may_be_code_of_kind(secret: str, request: HttpRequest) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SentCode(Verification):
-    """A code that allauth has sent by email or by text."""
+class SentCodeGuard(Verification):
+    """For a code that allauth has sent by email or by text."""
 
     find: Callable[[HttpRequest], state.SentCode | None]
     field: str = "code"

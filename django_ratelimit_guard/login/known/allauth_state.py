@@ -9,19 +9,22 @@ from typing import Any, NamedTuple
 
 from django.contrib.auth import SESSION_KEY, get_user_model
 from django.http import HttpRequest
-from django.utils.crypto import constant_time_compare
 
 _FLOWS = "allauth.account.internal.flows"
 _UNSTASH_LOGIN = "allauth.account.internal.stagekit.unstash_login"
 _STAGES = "allauth.account.stages.LoginStageController"
+_CODE_STAGE = "allauth.account.stages.LoginByCodeStage.key"
+_PHONE_STAGE = "allauth.account.stages.PhoneVerificationStage.key"
 _EMAIL_KEY = f"{_FLOWS}.email_verification_by_code.EMAIL_VERIFICATION_CODE_SESSION_KEY"
 _PHONE_KEY = f"{_FLOWS}.phone_verification.PHONE_VERIFICATION_SESSION_KEY"
 _RESET_KEY = f"{_FLOWS}.password_reset_by_code.PASSWORD_RESET_VERIFICATION_SESSION_KEY"
 _AGAIN_KEY = f"{_FLOWS}.reauthenticate_by_code.REAUTHENTICATION_CODE_SESSION_KEY"
 _TO_USER_ID = "allauth.account.internal.userkit.str_to_user_id"
+_COMPARE = "allauth.core.internal.cryptokit.compare_user_code"
 _NORMALIZE = "allauth.core.internal.cryptokit.normalize_user_code"
 
-LOGIN_NEEDS = [_UNSTASH_LOGIN, _NORMALIZE]
+TOKEN_STRATEGY = "allauth.headless.app_settings.TOKEN_STRATEGY"
+SECOND_FACTOR_NEEDS = [_UNSTASH_LOGIN, _NORMALIZE]
 
 
 class SentCode(NamedTuple):
@@ -46,8 +49,7 @@ class SentCode(NamedTuple):
         return user_id and user_by_pk(resolve_name(_TO_USER_ID)(user_id))
 
     def is_right(self, guess: str) -> bool:
-        code = normalize(self.state.get("code", ""))
-        return bool(code) and constant_time_compare(code, normalize(guess))
+        return bool(resolve_name(_COMPARE)(actual=guess, expected=self.state.get("code", "")))
 
 
 def normalize(code: str) -> str:
@@ -70,7 +72,7 @@ def pending_user(request: HttpRequest) -> Any:
 
 
 def login_code(request: HttpRequest) -> SentCode | None:
-    state = _stage(request, "login_by_code")
+    state = _stage(request, _CODE_STAGE)
     return SentCode(state, state["initiated_by_user"]) if state else None
 
 
@@ -80,7 +82,7 @@ def email_code(request: HttpRequest) -> SentCode | None:
 
 
 def phone_code(request: HttpRequest) -> SentCode | None:
-    state = _stage(request, "verify_phone") or _session(request).get(resolve_name(_PHONE_KEY))
+    state = _stage(request, _PHONE_STAGE) or _session(request).get(resolve_name(_PHONE_KEY))
     return _verification_code(request, state)
 
 
@@ -94,12 +96,12 @@ def reauthentication_code(request: HttpRequest) -> SentCode | None:
     return SentCode(state, by_anyone=False) if state else None
 
 
-_NEEDS = [*LOGIN_NEEDS, _TO_USER_ID]
+_NEEDS = [_UNSTASH_LOGIN, _TO_USER_ID, _COMPARE]
 # For each kind of code, the function that finds it and the names that this relies on.
 CODES = {
-    "login-code": (login_code, [*_NEEDS, _STAGES]),
+    "login-code": (login_code, [*_NEEDS, _STAGES, _CODE_STAGE]),
     "email-code": (email_code, [*_NEEDS, _EMAIL_KEY]),
-    "phone-code": (phone_code, [*_NEEDS, _STAGES, _PHONE_KEY]),
+    "phone-code": (phone_code, [*_NEEDS, _STAGES, _PHONE_STAGE, _PHONE_KEY]),
     "reset-code": (reset_code, [*_NEEDS, _RESET_KEY]),
     "reauthentication-code": (reauthentication_code, [*_NEEDS, _AGAIN_KEY]),
 }
@@ -113,7 +115,7 @@ def _verification_code(request: HttpRequest, state: dict[str, Any] | None) -> Se
 
 def _stage(request: HttpRequest, key: str) -> Any:
     login = _pending_login(request)
-    stage = login and resolve_name(_STAGES)(request, login).get_stage(key)
+    stage = login and resolve_name(_STAGES)(request, login).get_stage(resolve_name(key))
     return stage and stage.state
 
 
@@ -131,6 +133,6 @@ def _session(request: HttpRequest) -> Any:
     """An app names its session in a header, which allauth reads only inside the view."""
     if not _is_from_app(request):
         return request.session
-    strategy = resolve_name("allauth.headless.app_settings").TOKEN_STRATEGY
+    strategy = resolve_name(TOKEN_STRATEGY)
     token = strategy.get_session_token(request)
     return (token and strategy.lookup_session(token)) or {}

@@ -2,8 +2,10 @@
 
 import pytest
 from allauth.account.models import EmailAddress
+from asgiref.sync import async_to_sync
 from django.core import checks, mail
 from django.core.cache import cache
+from django.test import AsyncClient
 
 from django_ratelimit_guard import guard_login
 
@@ -154,3 +156,33 @@ def test_a_private_name_that_has_moved_is_reported(install, monkeypatch, configu
     assert any("mfa.base.views.AuthenticateView is not guarded" in each for each in warnings)
     assert door.send(browser, "").status_code == 200
     assert refused(statuses(Login("forms"), [Browser()] * 6)) == SIXTH
+
+
+@pytest.mark.slow
+def test_a_code_that_is_no_text_is_the_views_to_answer(install):
+    door = install(LoginByCode("app"))
+    browser = approached(door)
+    assert [door.send(browser, odd).status_code for odd in ["\ud800", None, {}, 1.5]] == [400] * 4
+
+
+@pytest.mark.slow
+def test_a_sign_up_counts_alike_whether_or_not_its_email_is_taken(install):
+    def trace(name, email):
+        browser = Browser()
+        browser.post("/accounts/signup/", {"username": name, "email": email, "password1": PASSWORD})
+        moving = (browser.move_to(number) for number in range(6))
+        return [(each.status_code, each["RateLimit"]) for each in guess(door, moving)[1]]
+
+    door = install(EmailCode("forms"))
+    taken = trace("bob", EMAIL)
+    assert taken == trace("carol", "carol@example.com")
+    assert [status for status, _ in taken] == [200] * 5 + [429]
+
+
+@pytest.mark.slow
+def test_both_steps_are_guarded_under_asgi(install):
+    door, client = install(Totp("forms")), AsyncClient()
+    post = async_to_sync(client.post)
+    for _ in range(6):
+        post(door.path("login"), {"login": "alice", "password": PASSWORD})
+    assert refused(post(door.url, {"code": "000000"}) for _ in range(6)) == SIXTH
