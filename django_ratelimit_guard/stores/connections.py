@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import count
 from math import inf
 from threading import Semaphore
 from typing import Any, TypeVar
@@ -89,15 +88,16 @@ class Database:
         args: tuple[Any, ...],
         started: float,
     ) -> T:
-        attempts = count(1)
+        attempt = 0
         while True:
-            session = None
+            session = connection.connection
             try:
-                connection.ensure_connection()
-                session = connection.connection
+                if session is None:
+                    connection.ensure_connection()
+                    session = connection.connection
                 result = work(connection, *args)
             except db.Error as error:
-                attempt = next(attempts)
+                attempt += 1
                 if not (self._is_busy(error) and attempt < _MAX_ATTEMPTS and self._waits(started)):
                     _close_if_dead(connection)
                     # If the connection broke on the way, our commit may have got through.

@@ -19,7 +19,6 @@ def reused_cursor(connection: BaseDatabaseWrapper) -> AbstractContextManager[Cur
     ):
         return connection.cursor()
     connection.close_if_health_check_failed()
-    connection.ensure_connection()
     cursor = getattr(connection, _KEPT, None)
     if cursor is None or cursor.connection is not connection.connection:
         setattr(connection, _KEPT, cursor := connection.cursor())

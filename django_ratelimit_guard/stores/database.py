@@ -19,7 +19,7 @@ from .pruning import prune
 from .rows import STATE, to_columns, to_record, to_state
 from .scanning import Scan
 from .sql_errors import explain
-from .upsert import can_refund, can_upsert, refund, upsert
+from .upsert import can_refund, can_upsert, refund, upsert, upsert_many
 
 T = TypeVar("T")
 
@@ -39,8 +39,11 @@ class DatabaseStore(Store):
 
     def _hit(self, connection: Connection, checks: Sequence[Check], now: int) -> list[Verdict]:
         if can_upsert(connection, checks):
-            verdicts = self._upsert_all_or_nothing(connection, checks, now)
-            if len(verdicts) == len(checks):
+            if len(checks) == 1:
+                with self._database.atomic(connection, one_statement=True):
+                    if verdict := upsert(connection, checks[0], now):
+                        return [verdict]
+            elif verdicts := self._upsert_all_or_nothing(connection, checks, now):
                 return [verdicts[check.key] for check in checks]
         with self._database.atomic(connection):
             states = self._lock(connection, [check.key for check in checks])
@@ -51,15 +54,12 @@ class DatabaseStore(Store):
     def _upsert_all_or_nothing(
         self, connection: Connection, checks: Sequence[Check], now: int
     ) -> dict[str, Verdict]:
-        """If a verdict is missing, nothing was written."""
-        if len(checks) == 1:
-            with self._database.atomic(connection, one_statement=True):
-                return upsert(connection, checks, now)
+        """If a row is declined, this writes nothing and gives no verdicts."""
         with self._database.atomic(connection):
-            verdicts = upsert(connection, checks, now)
+            verdicts = upsert_many(connection, checks, now)
             if len(verdicts) < len(checks):
                 connection.set_rollback(True)
-                return verdicts
+                return {}
             refused = [check for check in checks if verdicts[check.key].wait]
             if len(refused) == len(checks) or all(check.policy.shadow for check in refused):
                 return verdicts
@@ -67,7 +67,7 @@ class DatabaseStore(Store):
         # The rollback has undone the charges of the other limits, and the tallies with them.
         one_statement = len(refused) == 1 or connection.vendor != "mysql"
         with self._database.atomic(connection, one_statement=one_statement):
-            tallies = upsert(connection, refused, now, refuse=True)
+            tallies = upsert_many(connection, refused, now, refuse=True)
         for key, tally in tallies.items():
             verdicts[key] = verdicts[key]._replace(newly_blocked=tally.newly_blocked)
         return verdicts

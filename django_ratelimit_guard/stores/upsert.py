@@ -7,111 +7,129 @@ store then locks that row, and decides in Python.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core.algorithms import leaving_time
 from ..core.choices import FIXED
 from ..core.counters import Amendment, Check, Policy, Verdict
+from ..core.months import month_around
+from ..core.rates import MONTH
 from ..models import Counter
 from .cursors import reused_cursor
 from .rows import blocked_above, policy_text
 
 _TABLE = Counter._meta.db_table
-_COLUMNS = "name, label, policy, blocked_above, expires, used, refused, refused_before"
 
-
-class _Hit(NamedTuple):
-    """All that a statement's text depends on. What a client sent is always a parameter."""
-
-    policy: Policy
-    ends: int
-    cost: int  # 0 stands for a refusal, which is only added to the tally.
+# All that a statement's text depends on: a policy, the end of its window, and a cost. A cost of 0
+# stands for a refusal, which is only added to the tally. What a client sent is always a parameter.
+_Hit = tuple[Policy, int, int]
 
 
 def can_upsert(connection: BaseDatabaseWrapper, checks: Sequence[Check]) -> bool:
-    return (
-        (connection.vendor == "mysql" or connection.features.can_return_columns_from_insert)
-        and len({check.key for check in checks}) == len(checks)
-        and all(map(_is_ordinary, checks))
-    )
-
-
-def _is_ordinary(check: Check) -> bool:
-    policy = check.policy
-    is_special = policy.lockouts or policy.forced or policy.tentative
-    return policy.algorithm == FIXED and not is_special and 0 < check.cost <= policy.capacity
+    for _, _, cost, policy in checks:
+        is_special = policy.lockouts or policy.forced or policy.tentative
+        if policy.algorithm != FIXED or is_special or not 0 < cost <= policy.capacity:
+            return False
+    if len(checks) > 1 and len({check.key for check in checks}) < len(checks):
+        return False  # One statement can't change a row twice.
+    return connection.vendor == "mysql" or connection.features.can_return_columns_from_insert
 
 
 def upsert(
-    connection: BaseDatabaseWrapper, checks: Sequence[Check], now: int, *, refuse: bool = False
-) -> dict[str, Verdict]:
-    """Charge each counter that has room, and tally a refusal on each other one.
-
-    With `refuse`, none has room. The verdicts are by key, and lack the rows that were declined.
-    """
-    checks = sorted(checks)  # Rows are locked in one order, or two rules could deadlock.
-    hits = {
-        key: _Hit(policy, leaving_time(policy, now), 0 if refuse else cost)
-        for key, _, cost, policy in checks
-    }
-    rows = []
+    connection: BaseDatabaseWrapper, check: Check, now: int, refuse: bool = False
+) -> Verdict | None:
+    """Charge a counter if it has room, and otherwise, or if told to refuse, tally a refusal."""
+    key, label, cost, policy = check
+    ends = leaving_time(policy, now)
+    hit = policy, ends, 0 if refuse else cost
     with reused_cursor(connection) as cursor:
         if connection.vendor == "mysql":
-            for key, label, _, policy in checks:
-                values = {"key": key, "name": policy.title, "label": label}
-                cursor.execute(_on_duplicate_key(hits[key]), {**values, "now": now})
-                if report := cursor.lastrowid:
-                    rows.append((key, report >> 2, report & 2, report & 1))
+            values = {"key": key, "name": policy.title, "label": label}
+            cursor.execute(_on_duplicate_key(hit), values)
+            row = _unpack_report(cursor.lastrowid)
         else:
-            texts = [
-                text for key, label, _, policy in checks for text in (key, policy.title, label)
-            ]
-            cursor.execute(_on_conflict(*hits.values(), refuse=refuse), [*texts, now])
-            rows = cursor.fetchall()
-    verdicts = {}
-    for key, used, is_refused, refused_before in rows:
-        ends = hits[key].ends
-        wait = ends - now if is_refused else 0
-        verdicts[key] = Verdict(wait, used, ends, bool(is_refused and not refused_before))
-    return verdicts
+            cursor.execute(_on_conflict(hit), (key, policy.title, label))
+            row = cursor.fetchone()
+    return _verdict(ends, now, *row) if row else None
 
 
-def _new_row(hit: _Hit) -> tuple[object, ...]:
-    """The columns from `policy` on, for a counter that doesn't exist yet."""
+def upsert_many(
+    connection: BaseDatabaseWrapper, checks: Sequence[Check], now: int, refuse: bool = False
+) -> dict[str, Verdict]:
+    """Do as upsert() does for each. The verdicts are by key, and lack the declined rows."""
+    checks = sorted(checks)  # Rows are locked in one order, or two rules could deadlock.
+    if len(checks) == 1 or connection.vendor == "mysql":
+        in_turn = ((check.key, upsert(connection, check, now, refuse)) for check in checks)
+        return {key: verdict for key, verdict in in_turn if verdict}
+    ends = {check.key: leaving_time(check.policy, now) for check in checks}
+    hits = [(policy, ends[key], 0 if refuse else cost) for key, _, cost, policy in checks]
+    texts = [text for key, label, _, policy in checks for text in (key, policy.title, label)]
+    with reused_cursor(connection) as cursor:
+        cursor.execute(_on_conflict(*hits), texts)
+        return {key: _verdict(ends[key], now, *row) for *row, key in cursor.fetchall()}
+
+
+def _verdict(ends: int, now: int, used: int, refused: int, refused_before: int) -> Verdict:
+    if refused > refused_before:
+        return Verdict(ends - now, used, ends, not refused_before)
+    return Verdict(0, used, ends, False)
+
+
+def _new_row(hit: _Hit) -> dict[str, str]:
+    """The constants of a counter that doesn't exist yet, as SQL.
+
+    A quoted number takes its column's type. For a bare one, PostgreSQL would plan a cast.
+    """
     policy, ends, cost = hit
-    return policy_text(policy), blocked_above(policy), ends, cost, 0 if cost else 1, 0
+    columns = {"policy": policy_text(policy), "blocked_above": blocked_above(policy)}
+    counts = {"expires": ends, "used": cost, "refused": 0 if cost else 1, "refused_before": 0}
+    return {name: f"'{value}'" for name, value in (columns | counts).items()}
 
 
-def _literals(values: Sequence[object]) -> str:
-    # A quoted number takes its column's type. For a bare one, PostgreSQL would plan a cast.
-    return ", ".join(f"'{value}'" for value in values)
+def _is_current(hits: Sequence[_Hit], expires: str, ends: str) -> str:
+    """SQL for whether a row's window is the hit's own, or has ended."""
+    if all(policy.period != MONTH * 1000 for policy, _, _ in hits):
+        return f"{expires} <= {ends}"
+    # After a month's anchor has changed, a window may end earlier than ours and yet be open.
+    return f"({expires} = {ends} OR {expires} <= {max(map(_start, hits))})"
+
+
+def _start(hit: _Hit) -> int:
+    policy, ends, _ = hit
+    is_month = policy.period == MONTH * 1000
+    return month_around(ends - 1, policy.anchor)[0] if is_month else ends - policy.period
 
 
 @lru_cache(maxsize=1024)
-def _on_conflict(*hits: _Hit, refuse: bool) -> str:
+def _on_conflict(*hits: _Hit) -> str:
     """For PostgreSQL and SQLite. `c` is the row as it is, and `excluded` the new one."""
-    rows = ", ".join(f"(%s, %s, %s, {_literals(_new_row(hit))})" for hit in hits)
-    if refuse:
+    rows = [_new_row(hit) for hit in hits]
+    # Constants are quicker to plan, so the new row is read only for what differs between the rows.
+    new = {
+        name: value if all(row[name] == value for row in rows) else f"excluded.{name}"
+        for name, value in rows[0].items()
+    }
+    if not any(cost for _, _, cost in hits):
         fits = "FALSE"
-    elif all(hit.cost == hit.policy.cost for hit in hits):
-        fits = "c.used <= excluded.blocked_above"
+    elif all(cost == policy.cost for policy, _, cost in hits):
+        fits = f"c.used <= {new['blocked_above']}"
     else:
         cases = (f"WHEN '{policy_text(policy)}' THEN {policy.capacity}" for policy, _, _ in hits)
         fits = f"c.used + excluded.used <= CASE excluded.policy {' '.join(cases)} END"
-    stale = "c.expires <> excluded.expires"
+    stale = f"c.expires < {new['expires']}"
+    values = ", ".join(f"(%s, %s, %s, {', '.join(row.values())})" for row in rows)
     return (
-        f'INSERT INTO {_TABLE} AS c ("key", {_COLUMNS}) VALUES {rows} '
+        f'INSERT INTO {_TABLE} AS c ("key", name, label, {", ".join(new)}) VALUES {values} '
         'ON CONFLICT ("key") DO UPDATE SET refused_before = c.refused, '
-        f"refused = CASE WHEN {stale} THEN excluded.refused WHEN {fits} THEN c.refused "
-        "ELSE c.refused + 1 END, "
-        f"used = CASE WHEN {stale} THEN excluded.used WHEN {fits} THEN c.used + excluded.used "
+        f"refused = CASE WHEN {stale} THEN {new['refused']} WHEN {fits} THEN c.refused "
+        "ELSE c.refused + '1' END, "
+        f"used = CASE WHEN {stale} THEN {new['used']} WHEN {fits} THEN c.used + {new['used']} "
         "ELSE c.used END, "
-        "label = excluded.label, policy = excluded.policy, "
-        "blocked_above = excluded.blocked_above, expires = excluded.expires "
-        "WHERE c.state IS NULL AND (c.expires = excluded.expires OR c.expires <= %s) "
-        'RETURNING "key", used, refused > refused_before, refused_before'
+        f"label = excluded.label, policy = {new['policy']}, "
+        f"blocked_above = {new['blocked_above']}, expires = {new['expires']} "
+        f"WHERE c.state IS NULL AND {_is_current(hits, 'c.expires', new['expires'])} "
+        "RETURNING used, refused, refused_before" + (', "key"' if len(hits) > 1 else "")
     )
 
 
@@ -122,29 +140,33 @@ def _on_duplicate_key(hit: _Hit) -> str:
     They do report the argument of LAST_INSERT_ID(), so that carries the verdict: the new count, a
     bit for a refusal, and a bit for an earlier one. It is 0 for a row that is declined.
     """
-    policy, most, ends, cost, tally, _ = _new_row(hit)
-    ordinary = f"state IS NULL AND (expires = {ends} OR expires <= %(now)s)"
-    stale = f"expires <> {ends}"
-    fits = f"used + {cost} <= {hit.policy.capacity}" if cost else "FALSE"
+    (policy, ends, cost), new = hit, _new_row(hit)
+    ordinary = f"state IS NULL AND {_is_current([hit], 'expires', str(ends))}"
+    stale, fits = f"expires < {ends}", f"used + {cost} <= {policy.capacity}" if cost else "FALSE"
     used = f"IF({stale}, {cost}, IF({fits}, used + {cost}, used))"
     report = f"IF({ordinary}, {used} * 4 + (NOT ({stale} OR {fits})) * 2 + (refused > 0), 0)"
     # Each column comes after all that read it. So they all see the old row, whether the server
     # assigns from left to right or, under SIMULTANEOUS_ASSIGNMENT, all at once.
     changes = {
         "refused_before": "refused",
-        "refused": f"IF({stale}, {tally}, IF({fits}, refused, refused + 1))",
+        "refused": f"IF({stale}, {new['refused']}, IF({fits}, refused, refused + 1))",
         "used": used,
         "label": "%(label)s",
-        "policy": f"'{policy}'",
-        "blocked_above": most,
-        "expires": ends,
+        **{name: new[name] for name in ("policy", "blocked_above", "expires")},
     }
-    first, *others = (f"{name} = IF({ordinary}, {new}, {name})" for name, new in changes.items())
+    first, *others = (f"{name} = IF({ordinary}, {to}, {name})" for name, to in changes.items())
+    new["used"] = f"LAST_INSERT_ID({cost * 4}) DIV 4"
     return (
-        f"INSERT INTO {_TABLE} (`key`, {_COLUMNS}) VALUES (%(key)s, %(name)s, %(label)s, "
-        f"'{policy}', {most}, {ends}, LAST_INSERT_ID({cost} * 4) DIV 4, {tally}, 0) "
+        f"INSERT INTO {_TABLE} (`key`, name, label, {', '.join(new)}) "
+        f"VALUES (%(key)s, %(name)s, %(label)s, {', '.join(new.values())}) "
         f"ON DUPLICATE KEY UPDATE {first} + 0 * LAST_INSERT_ID({report}), {', '.join(others)}"
     )
+
+
+def _unpack_report(report: int) -> tuple[int, int, int] | None:
+    """The count, and two tallies that compare as `refused` and `refused_before` do."""
+    before = report & 1
+    return (report >> 2, before + (report >> 1 & 1), before) if report else None
 
 
 def can_refund(connection: BaseDatabaseWrapper, amendments: Sequence[Amendment]) -> bool:
