@@ -32,7 +32,7 @@ def smtp(start, settings, configure):
     return server
 
 
-@pytest.fixture(params=["auth_urls", "automatic"])
+@pytest.fixture(params=[pytest.param("auth_urls", marks=pytest.mark.slow), "automatic"])
 def either_view(request, serve, configure):
     urls = "django_ratelimit_guard.auth_urls"
     if request.param == "automatic":

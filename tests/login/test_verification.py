@@ -76,7 +76,7 @@ def change(browser, old=WRONG, new="brand new", again=None):
     return browser.post(CHANGE, form).status_code
 
 
-@pytest.mark.stores("sqlite", "redis", slow=["postgres", "mariadb", "local"])
+@pytest.mark.stores("sqlite", slow=["redis", "postgres", "mariadb", "local"])
 @pytest.mark.parametrize("url", ["/code/", "/async-code/", "/rule/"])
 def test_five_wrong_codes_from_anywhere_and_right_ones_are_free(store, alice, url):
     assert enter(alice, CODE, times=6, url=url) == [302] * 6
