@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from ipaddress import ip_network
+from math import inf
 from threading import Lock
 from typing import Any
 
@@ -44,6 +45,7 @@ class Attacks:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.since: float = inf  # The time of the first refusal since the last write.
         # Ranking costs several hashes, so a flood's repeats are only counted here at first.
         self._recent: dict[tuple[str | None, tuple[Check, ...], int], Tally] = {}
         self._hours: defaultdict[int, Rankings] = defaultdict(_rankings)
@@ -56,6 +58,7 @@ class Attacks:
             if tally := self._recent.get(refusal):
                 tally.count_one(now)
                 return
+            self.since = min(self.since, now)
             self._recent[refusal] = Tally("", now, now)
             if len(self._recent) >= RANKING_SIZE:
                 self._rank_recent()
@@ -64,6 +67,7 @@ class Attacks:
         """Merge into the table. What could not be written is kept for the next call."""
         with self._lock:
             self._rank_recent()
+            self.since = inf
             hours, self._hours = self._hours, defaultdict(_rankings)
         waiting = [hour for hour in hours if hour >= _oldest_hour(now)]
         try:

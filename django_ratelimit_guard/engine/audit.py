@@ -93,7 +93,7 @@ class Audit:
         self._blocks += 1
         return self._blocks <= BLOCKS_PER_SPAN
 
-    def write(self, patience: float = 0) -> None:
+    def write(self, patience: float = 0, *, in_request: bool = False) -> None:
         """Write all that has gathered, unless another thread is still at it after `patience`.
 
         So a frozen database ties up one thread at most. A failure is logged, and goes no further.
@@ -101,11 +101,11 @@ class Audit:
         if self._writing.acquire(timeout=patience):
             try:
                 with borrowed(alias_for("AuditEntry")):
-                    self._write()
+                    self._write(in_request)
             finally:
                 self._writing.release()
 
-    def _write(self) -> None:
+    def _write(self, in_request: bool) -> None:
         with self._lock:
             self.due = inf
             rows = [self._rows.popleft() for _ in range(len(self._rows))]
@@ -117,7 +117,12 @@ class Audit:
                 if self._ledger.hour != this_hour():
                     self._ledger = _Ledger()
                 self._ledger.write(repeats, totals)
-            self._attacks.write(clock())
+            # Rankings are slow to merge, and with AUDIT "all" every request comes here.
+            now, rankings_due = clock(), self._attacks.since + DELAY
+            if in_request and now < rankings_due:
+                self.due = min(self.due, rankings_due)
+            else:
+                self._attacks.write(now)
         except Exception as error:
             self._ledger = _Ledger()  # It no longer knows what the table holds.
             raise_if_transaction_lost(error)

@@ -50,7 +50,8 @@ class Reporter:
             audit.decided("allowed" if decision else "refused", next(named, outcomes[0][0]), route)
         # While the counters' database is failing, a write would only make the request wait.
         if now >= audit.due and not (decision.degraded and self._shares_database):
-            await blocking(is_async, after_transaction, alias_for("AuditEntry"), audit.write)
+            write = partial(audit.write, in_request=True)
+            await blocking(is_async, after_transaction, alias_for("AuditEntry"), write)
         if audit.due < inf:  # No further request may come to write it.
             self._timer.schedule(audit.write, DELAY // 1000)
         if limit_exceeded.receivers and decision._violated and not decision._is_challenge:

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import DatabaseError, connections
+from django.test.utils import CaptureQueriesContext
 
 from django_ratelimit_guard import Limit
 from django_ratelimit_guard.conf import get_config
@@ -87,3 +88,14 @@ def test_nothing_is_kept_while_the_audit_log_is_off(configure):
     hit(Limit("0/m", name="closed"), "203.0.113.9")
     assert audit("action") == []
     assert not Summary.objects.exists()
+
+
+def test_requests_merge_the_rankings_only_every_few_seconds(configure, clock):
+    configure(AUDIT="all")
+    closed = Limit("0/m", name="closed")
+    with CaptureQueriesContext(connections["default"]) as queries:
+        hit(closed, "203.0.113.9", 3)
+    assert not [each for each in queries if Summary._meta.db_table in each["sql"]]
+    clock.tick(5)
+    hit(closed, "203.0.113.9")
+    assert heaviest("addresses", now()) == ("203.0.113.9", 4)

@@ -5,6 +5,7 @@ from itertools import islice
 from django.db import connections, transaction
 
 from django_ratelimit_guard.core.bridge import run
+from django_ratelimit_guard.core.counters import Check
 from django_ratelimit_guard.engine.clock import clock
 from django_ratelimit_guard.engine.engine import get_engine
 from tests.bench.common import address
@@ -13,12 +14,21 @@ from tests.bench.common import address
 def fill(limit, stop, start=0):
     """Write what one request would from each of the clients with these numbers."""
     engine = get_engine()
-    checks = (limit.check_values([address(number)], None) for number in range(start, stop))
+    checks = _checks(limit.check_values([address(stop - 1)], None), range(start, stop - 1))
     if engine.alias:
         fill_database(connections[engine.alias], limit, checks)
     else:
-        for batch in batches(checks, 1000):
+        for batch in batches(checks, 200):
             run(engine.store.hit(batch, clock(), False))
+
+
+def _checks(last, numbers):
+    """Hashing would take most of the time, so a search finds only the last client."""
+    prefix, policy = last.policy.key_prefix, last.policy
+    for number in numbers:
+        scattered = number * 0x9E3779B97F4A7C15 % 2**64
+        yield Check(f"{prefix}:{scattered:016x}", address(number), last.cost, policy)
+    yield last
 
 
 def batches(items, size):
