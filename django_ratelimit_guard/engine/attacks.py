@@ -69,7 +69,7 @@ class Attacks:
             self._rank_recent()
             self.since = inf
             hours, self._hours = self._hours, defaultdict(_rankings)
-        waiting = [hour for hour in hours if hour >= _oldest_hour(now)]
+        waiting = list(hours)
         try:
             while waiting:
                 _merge_into_row(waiting[-1], hours[waiting[-1]], now)
@@ -83,6 +83,8 @@ class Attacks:
         for (address, refusing, hour), tally in self._recent.items():
             self._rank(self._hours[hour], address, refusing, tally)
         self._recent.clear()
+        for hour in sorted(self._hours)[:-HOURS_KEPT]:  # The table may stay out of reach for days.
+            del self._hours[hour]
 
     def _rank(
         self, rankings: Rankings, address: str | None, refusing: tuple[Check, ...], tally: Tally
