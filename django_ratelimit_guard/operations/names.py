@@ -30,7 +30,7 @@ class Name(NamedTuple):
 def names_in(key: str, label: str) -> list[Name]:
     parts = labelled_parts(key, label)
     if not parts:  # The audit log has such rows for all other clients, and for unlocking everyone.
-        return [Name([], gettext("Everyone"))] if label == "*" else []
+        return [Name([], gettext("Everyone") if label == "*" else label)] if label else []
     if label and not all(text for _, text in parts):  # The label is that of a search, or was cut.
         return [Name(parts_of(key), label)]
     return [

@@ -90,7 +90,7 @@ def tokens(response):
 
 def link(response, words):
     """Where the first link with these words leads."""
-    links = re.findall(r'<a href="([^"]*)"[^>]*>(.*?)</a>', response.text, re.S)
+    links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', response.text, re.S)
     return next(unescape(url) for url, html in links if strip_tags(html).strip() == words)
 
 
