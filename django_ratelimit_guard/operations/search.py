@@ -16,7 +16,7 @@ from ..core.addresses import canonical
 from ..core.labels import labelled_parts, masked, printable
 from ..transactions import raise_if_transaction_lost
 
-_KINDS = ADDRESS, USER, FOLDED, EXACT, SECRET, MAILBOX
+KINDS = ADDRESS, USER, FOLDED, EXACT, SECRET, MAILBOX
 _MAX_USERNAME = 320
 _MAX_USERS = 20
 
@@ -31,9 +31,9 @@ class Search(NamedTuple):
     def of(cls, value: str) -> "Search":
         if not (text := value.strip()):
             return cls((), "")
-        users, name = _find_users(text)
+        users, name = find_users(text)
         # A username that is a number doesn't mean the user with that primary key.
-        kinds = [kind for kind in _KINDS if not (users and kind == USER)]
+        kinds = [kind for kind in KINDS if not (users and kind == USER)]
         readings = [make_part(kind, each) for kind in kinds for each in {value, text}]
         for user in users:
             readings += [(USER, str(user.pk), ""), make_part(FOLDED, str(user.get_username()))]
@@ -54,7 +54,7 @@ class Search(NamedTuple):
         return next(label for part, label in labels if part in self.parts)
 
 
-def _find_users(text: str) -> tuple[list[Any], str]:
+def find_users(text: str) -> tuple[list[Any], str]:
     """The users with this username, or else with this email address, and how they spell it."""
     is_fit_for_sql = len(text) <= _MAX_USERNAME and text.isprintable()
     if is_fit_for_sql and apps.is_installed("django.contrib.auth"):
