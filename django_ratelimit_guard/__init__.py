@@ -5,8 +5,10 @@ from .core.decisions import Decision
 from .core.exceptions import RateLimitExceeded
 from .decorators import ratelimit
 from .login.challenge import ChallengeProvider
-from .login.decorators import guard_login, guard_password_reset, guard_verification, guard_verification
+from .login.decorators import guard_login, guard_password_reset, guard_verification
 from .operations import unlock
+from .operations.banning import ban, lift
+from .operations.overriding import override
 from .serving.concurrency import Concurrency
 from .serving.limits import Limit
 from .serving.state import get_decision
@@ -17,12 +19,14 @@ __all__ = [
     "Decision",
     "Limit",
     "RateLimitExceeded",
+    "ban",
     "client_ip",
     "get_decision",
     "guard_login",
     "guard_password_reset",
     "guard_verification",
-    "guard_verification",
+    "lift",
+    "override",
     "ratelimit",
     "unlock",
 ]

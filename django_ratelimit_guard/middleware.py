@@ -1,4 +1,4 @@
-"""RateLimitMiddleware: applies RULES, and turns refusals from further in into responses."""
+"""RateLimitMiddleware: applies bans and RULES, and answers refusals from further in."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,8 +11,10 @@ from django.middleware.csrf import CsrfViewMiddleware
 from django.urls import get_urlconf
 from django.utils.module_loading import import_string
 
+from .conf import get_config
 from .core.exceptions import RateLimitExceeded
 from .login.automatic import automatic_guards
+from .serving.bans import arefuse_if_banned, refuse_if_banned
 from .serving.limits import NO_SCOPE, Scope
 from .serving.rulemap import get_rule_map
 from .serving.rules import Rule
@@ -58,6 +60,8 @@ class RateLimitMiddleware:
         if self._async_mode:
             return self._acall(request)
         with state_of(request) as state:
+            if get_config().overrides and (forbidden := refuse_if_banned(request, state)):
+                return forbidden
             state.awaits_middleware = True
             refusal = self.process_view(request, None, (), {}) if _is_outside_handler() else None
             response = refusal or run_view(request, state, partial(self.get_response, request))
@@ -68,6 +72,8 @@ class RateLimitMiddleware:
 
     async def _acall(self, request: HttpRequest) -> Any:
         with state_of(request) as state:
+            if get_config().overrides and (forbidden := await arefuse_if_banned(request, state)):
+                return forbidden
             state.awaits_middleware = True
             is_outside = _is_outside_handler()
             refusal = await self._aprocess_view(request, None, (), {}) if is_outside else None

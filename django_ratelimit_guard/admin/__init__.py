@@ -2,12 +2,16 @@
 
 from django.contrib import admin
 
-from ..models import AuditEntry, Counter, Summary
+from ..models import AuditEntry, Ban, Counter, Override, Summary
 from .audit import AuditEntryAdmin
+from .bans import BanAdmin
 from .counters import CounterAdmin, OverviewLink
+from .overrides import OverrideAdmin
 
-__all__ = ["AuditEntryAdmin", "CounterAdmin", "OverviewLink"]
+__all__ = ["AuditEntryAdmin", "BanAdmin", "CounterAdmin", "OverrideAdmin", "OverviewLink"]
 
 admin.site.register(Counter, CounterAdmin)
 admin.site.register(AuditEntry, AuditEntryAdmin)
 admin.site.register(Summary, OverviewLink)
+admin.site.register(Ban, BanAdmin)
+admin.site.register(Override, OverrideAdmin)

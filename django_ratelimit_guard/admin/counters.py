@@ -120,6 +120,7 @@ def _row(counter: LiveCounter, links: Links) -> dict[str, Any]:
         "client": links.client(counter.key, counter.label),
         "limit": limit_in_words(policy.title),
         "rate": rate_in_words(policy),
+        "change_limit": links.change_limit(counter),
         "percent": min(100, 100 * counter.used // (policy.capacity or 1)),
         "state": STATES[counter.state],
         "token": seal("row", [counter.key, policy.title, counter.label]),

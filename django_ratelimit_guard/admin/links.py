@@ -6,11 +6,18 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import conditional_escape, format_html, format_html_join
 from django.utils.http import urlencode
+from django.utils.translation import gettext
 
-from ..models import AuditEntry, Counter
+from ..conf import get_config
+from ..engine.attacks import is_address
+from ..models import AuditEntry, Ban, Counter, Override
+from ..operations.listing import LiveCounter
 from ..operations.names import Name, limit_in_words, names_in
 from ..operations.search import Search
+from ..serving.overrides import SLOTS
 from .searching import SEARCH, seal
+
+COUNTER = "counter"  # The parameter that tells the form for overrides which counter is meant.
 
 
 class Links:
@@ -19,15 +26,25 @@ class Links:
         self.counters_url = self._url(Counter, "changelist")
         self.overview_url = self._url(Counter, "overview")
         self.audit_url = self._url(AuditEntry, "changelist")
+        self._ban_url, self._override_url = self._add_url(Ban), self._add_url(Override)
 
     def client(self, key: str, label: str) -> str:
         """Each value of a counter's key, as a link to the counters that have it."""
-        links = [(self._search_for(name),) for name in names_in(key, label)]
-        return format_html_join(", ", "{}", links)
+        links = [(self._search_for(name), self._ban(name)) for name in names_in(key, label)]
+        return format_html_join(", ", "{}{}", links)
 
     def network(self, part: str, label: str) -> str:
         """No counter has a whole network in its key, so there is nothing to search for."""
-        return _shown(Name([part], label))
+        name = Name([part], label)
+        return format_html("{}{}", _shown(name), self._ban(name))
+
+    def change_limit(self, counter: LiveCounter) -> str:
+        if not self._override_url:
+            return ""
+        policy = counter.policy
+        period = policy.period // 1000 if policy.cost else SLOTS
+        token = seal(COUNTER, [counter.key, policy.title, counter.label, period])
+        return _link(self._override_url, {COUNTER: token}, gettext("Change limit"))
 
     def limit(self, title: str) -> str:
         return _link(self.counters_url, {"limit": title}, limit_in_words(title))
@@ -35,6 +52,17 @@ class Links:
     def _search_for(self, name: Name) -> str:
         search = {SEARCH: seal(SEARCH, Search(name.parts, str(name)))}
         return _link(self.counters_url if name.parts else "", search, _shown(name))
+
+    def _ban(self, name: Name) -> str:
+        if not (self._ban_url and name.parts and is_address(name.parts[0], name.text)):
+            return ""
+        url = f"{self._ban_url}?{urlencode({'network': name.text})}"
+        return format_html(' <a href="{}" class="rlg-tag">{}</a>', url, gettext("Ban"))
+
+    def _add_url(self, model: type[Model]) -> str:
+        is_on = get_config().overrides and self._site.is_registered(model)
+        may_add = is_on and self._site.get_model_admin(model).has_add_permission(self._request)
+        return self._url(model, "add") if may_add else ""
 
     def _url(self, model: type[Model], view: str) -> str:
         if not may_view(self._site, model, self._request):

@@ -29,6 +29,8 @@ MAX_PARTS = 8
 ADDRESS, USER, FOLDED, EXACT, SECRET, MAILBOX = "address", "user", "folded", "exact", "secret", "to"
 # A kind, the value that is hashed, and the text that is shown.
 Part = tuple[str, str, str]
+# The hashes that end a counter's key, its label, and the parts that they were made of.
+Client = tuple[str, str, list[Part]]
 
 
 class Key:
@@ -36,15 +38,15 @@ class Key:
         specs = spec if isinstance(spec, tuple | list) else (spec,)
         if not 1 <= len(specs) <= MAX_PARTS:
             raise ImproperlyConfigured(f"The key {spec!r} needs 1 to {MAX_PARTS} parts.")
-        names, self._kinds, self._readers = zip(*map(_compile, specs), strict=True)
+        names, self.kinds, self._readers = zip(*map(_compile, specs), strict=True)
         self.identity = ",".join(names)
         self.functions = [each for each in specs if callable(each) and not isinstance(each, Reader)]
         # The user and the site's functions may query the database, and a body may be on disk.
-        self.may_block = any(map(callable, specs)) or "user" in names or FOLDED in self._kinds
+        self.may_block = any(map(callable, specs)) or "user" in names or FOLDED in self.kinds
         self._mask = mask
 
-    def read(self, request: HttpRequest) -> tuple[str, str] | None:
-        """The hash and the label of a request, or None when a callable skips it."""
+    def read(self, request: HttpRequest) -> Client | None:
+        """Who a request counts as, or None when a callable skips it."""
         parts = []
         for reader in self._readers:
             if (part := reader(request)) is None:
@@ -52,15 +54,15 @@ class Key:
             parts.append(part)
         return self.seal(parts, request)
 
-    def parse(self, values: Sequence[object], request: HttpRequest | None) -> tuple[str, str]:
+    def parse(self, values: Sequence[object], request: HttpRequest | None) -> Client:
         """The same, for values that the caller gives."""
-        if len(values) != len(self._kinds):
-            raise ValueError(f"The key {self.identity!r} takes {len(self._kinds)} value(s).")
-        pairs = zip(self._kinds, values, strict=True)
+        if len(values) != len(self.kinds):
+            raise ValueError(f"The key {self.identity!r} takes {len(self.kinds)} value(s).")
+        pairs = zip(self.kinds, values, strict=True)
         parts = [make_part(kind, str(value)) if kind else _EVERYONE for kind, value in pairs]
         return self.seal(parts, request)
 
-    def seal(self, parts: list[Part], request: HttpRequest | None) -> tuple[str, str]:
+    def seal(self, parts: list[Part], request: HttpRequest | None) -> Client:
         """Hash and label the parts. An empty one counts as the request's address."""
         hashes, labels = "", []
         for kind, value, shown in parts:
@@ -69,7 +71,7 @@ class Key:
             hashes += digest(kind, value)
             hidden = kind == SECRET if self._mask is None else self._mask
             labels.append(masked(shown) if hidden else printable(shown))
-        return hashes, ", ".join(labels)[:MAX_LABEL] if get_config().labels else ""
+        return hashes, ", ".join(labels)[:MAX_LABEL] if get_config().labels else "", parts
 
 
 def make_part(kind: str, text: str) -> Part:
@@ -94,6 +96,15 @@ def digest(kind: str, value: str, key_number: int = 0) -> str:
 def digests(kind: str, value: str) -> list[str]:
     """The digest under SECRET_KEY, and then under each of SECRET_KEY_FALLBACKS."""
     return [digest(kind, value, number) for number in range(1 + len(settings.SECRET_KEY_FALLBACKS))]
+
+
+def older_hashes(client: Client, request: HttpRequest | None) -> list[str]:
+    """The client's hashes under each of SECRET_KEY_FALLBACKS."""
+    if not settings.SECRET_KEY_FALLBACKS:
+        return []
+    parts = [part if part[1] else _address(request) if request else _NOBODY for part in client[2]]
+    by_part = (digests(kind, value)[1:] for kind, value, _ in parts)
+    return ["".join(hashes) for hashes in zip(*by_part, strict=True)]
 
 
 @per_settings

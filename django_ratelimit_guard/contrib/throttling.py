@@ -32,6 +32,8 @@ def throttle_rule(
     rule = ratelimit(*limits, **options).rule
     rule._limits = tuple(map(copy, rule.limits))  # The caller may use its Limits elsewhere too.
     for limit in rule.limits:
+        if limit.name:
+            Limit.named[id(limit)] = limit  # Nothing may be keeping the original alive.
         key = limit.key = copy(limit.key)
         key._readers = tuple(read_user if each is _SESSION_USER else each for each in key._readers)
     return rule

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from ..clients.address import client_ip, is_exempt
 from ..clients.asgi import as_request
-from ..clients.keys import Key, KeyLike, Part
+from ..clients.keys import Client, Key, KeyLike, Part
 from ..conf import get_config, on_reset
 from ..core.algorithms import MAX_BUCKET
 from ..core.callables import require_sync
@@ -33,6 +33,8 @@ from ..core.rates import (
 )
 from ..engine.clock import clock
 from ..engine.engine import get_engine
+from ..engine.rulings import get_rulings
+from .overrides import has_overrides, rate_for
 from .policies import NO_SCOPE, Month, Scope, public_name, resolve
 from .state import last_state
 
@@ -49,6 +51,8 @@ class Limit:
     traits: dict[str, bool] = {}  # Further fields of the Policy, which only our subclasses set.
     # The named limits with a function in their key, which a system check compares.
     with_key_functions: "WeakSet[Limit]" = WeakSet()
+    # Every named limit by its id, so that override() can find out what a name covers.
+    named: "WeakValueDictionary[int, Limit]" = WeakValueDictionary()
 
     def __init__(
         self,
@@ -91,6 +95,8 @@ class Limit:
         if self.algorithm or is_month:  # Otherwise the settings choose, and may not be loaded yet.
             self.algorithm_for(self.rate)
         self._is_by_address = self.key.identity == "ip" and not (self.may_block or is_month)
+        if self.name:
+            self.named[id(self)] = self
         if self.name and self.key.functions:
             self.with_key_functions.add(self)
 
@@ -139,7 +145,8 @@ class Limit:
         self, request: HttpRequest, scope: Scope, position: int, cost: int | None = None
     ) -> Check | None:
         """This request's claim on its counter, or None if the limit doesn't apply."""
-        if self._is_by_address and cost is None:
+        is_usual = not (self.name and get_config().overrides and has_overrides(self.name))
+        if self._is_by_address and cost is None and is_usual:
             return _check_by_address(self, scope, position, client_ip(request))
         rate = self.rate
         if callable(rate):
@@ -156,11 +163,11 @@ class Limit:
 
     def check_values(
         self, values: Sequence[object], request: HttpRequest | None, cost: int | None = None
-    ) -> Check:
-        """The claim of a named limit on these values. An empty one is the request's address."""
+    ) -> Check | None:
+        """The same for a named limit and these values. An empty one is the request's address."""
         return self._claim(self.rate, NO_SCOPE, 0, self.key.parse(values, request), request, cost)
 
-    def check_part(self, part: Part, request: HttpRequest, scope: Scope) -> Check:
+    def check_part(self, part: Part, request: HttpRequest, scope: Scope) -> Check | None:
         """The claim on a value that the caller has read from the request."""
         return self._claim(self.rate, scope, 0, self.key.seal([part], request), request, None)
 
@@ -191,10 +198,16 @@ class Limit:
         rate: Any,
         scope: Scope,
         position: int,
-        client: tuple[str, str],
+        client: Client,
         request: HttpRequest | None,
         cost: int | None,
-    ) -> Check:
+        *,
+        overridable: bool = True,
+    ) -> Check | None:
+        if self.name and overridable and get_config().overrides:
+            rate = rate_for(self, rate, client, request)
+            if rate is None:
+                return None
         policy = resolve(
             self, rate, scope, position, self._month(request) if rate.is_month else None
         )
@@ -216,6 +229,8 @@ class Limit:
         return request or who, 1 if cost is None and not request and callable(self.cost) else cost
 
     async def _acheck_of(self, who: Any, cost: int | None) -> Check | None:
+        if get_config().overrides:
+            await get_rulings().arefresh()
         if self.may_block and hasattr(who, "META"):
             return await sync_to_async(self._check_of)(who, cost)
         return self._check_of(who, cost)
@@ -264,9 +279,10 @@ def _validate_options(name: object, burst: object, cost: object, anchor: object)
 
 
 @lru_cache(maxsize=4096)
-def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check:
+def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check | None:
     """Spare a returning client the hashing. Other values may be long or secret, so aren't kept."""
-    return limit._claim(limit.rate, scope, position, limit.key.parse([address], None), None, None)
+    client = limit.key.parse([address], None)
+    return limit._claim(limit.rate, scope, position, client, None, None, overridable=False)
 
 
 on_reset(_check_by_address.cache_clear)

@@ -20,6 +20,7 @@ class RequestState:
     depth = 0  # How many of the middleware and the decorators the request is now inside.
     finished = False
     awaits_middleware = False  # The middleware has yet to apply RULES.
+    passed_bans = False
     rules_met: tuple[object, ...] = ()
 
     decision = UNLIMITED  # The strictest so far.

@@ -11,9 +11,11 @@ from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase
 
 from ..clients.bodies import ignoring_body
+from ..conf import get_config
 from ..core.decisions import Decision
 from ..core.exceptions import RateLimitExceeded, UncountableBody
 from ..transactions import roll_back_request
+from .bans import arefuse_if_banned, refuse_if_banned
 from .limits import Scope
 from .responses import add_headers, refusal_may_block, refusal_response
 from .rules import Rule
@@ -24,8 +26,14 @@ from .state import RequestState
 def before_view(
     request: HttpRequest, state: RequestState, rule: Rule, scope: Scope
 ) -> HttpResponseBase | None:
-    """Apply a rule. If the view must not run, return the response that replaces it."""
+    """Apply a rule. If the view must not run, return the response that replaces it.
+
+    The order is ALLOW, a ban, an override, the limit. A client in ALLOW passes both steps below.
+    """
+    if get_config().overrides and (forbidden := refuse_if_banned(request, state)):
+        return forbidden
     try:
+        # Each limit takes the client's override if it has one, and else its own rate.
         decision = rule.decide(request, state, scope)
     except UncountableBody as error:
         return _reject_body(request, state, rule, scope, error)
@@ -40,6 +48,8 @@ def before_view(
 async def abefore_view(
     request: HttpRequest, state: RequestState, rule: Rule, scope: Scope
 ) -> HttpResponseBase | None:
+    if get_config().overrides and (forbidden := await arefuse_if_banned(request, state)):
+        return forbidden
     if rule.may_block:
         return await sync_to_async(before_view)(request, state, rule, scope)
     decision = await rule.adecide(request, state, scope)

@@ -12,6 +12,7 @@ from ...engine.attacks import expired_summaries
 from ...engine.audit import expired_entries
 from ...engine.clock import clock
 from ...engine.engine import get_engine
+from ...operations.rulings import prune_rulings
 from ...stores.batches import delete_in_batches
 from ..base import GuardCommand
 
@@ -19,7 +20,7 @@ _MAX_BATCH = 1_000_000
 
 
 class Command(GuardCommand):
-    help = "Delete expired counters, and audit rows older than AUDIT_DAYS."
+    help = "Delete expired counters, ended bans and overrides, and audit rows past AUDIT_DAYS."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--dry-run", action="store_true", help="Count, and delete nothing.")
@@ -51,6 +52,8 @@ class Command(GuardCommand):
                 counters,
             )
         self.say(words % {"count": counters})
+        if engine.config.overrides:
+            self.say(_rulings_in_words(prune_rulings(dry_run), dry_run))
 
         # A site with no audit log need not have its table, or any database.
         excused = (DatabaseError, ImproperlyConfigured) if engine.config.audit == "off" else ()
@@ -84,3 +87,19 @@ class Command(GuardCommand):
                 self.stdout.flush()
         if line:
             self.stdout.write(" " * len(line), ending="\r")
+
+
+def _rulings_in_words(count: int, dry_run: bool) -> str:
+    if dry_run:
+        words = ngettext(
+            "Would delete %(count)d ended ban or override.",
+            "Would delete %(count)d ended bans or overrides.",
+            count,
+        )
+    else:
+        words = ngettext(
+            "Deleted %(count)d ended ban or override.",
+            "Deleted %(count)d ended bans or overrides.",
+            count,
+        )
+    return words % {"count": count}

@@ -1,0 +1,116 @@
+"""The pages that list, add and end bans."""
+
+from collections.abc import Iterable
+from ipaddress import ip_network
+from itertools import islice
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext, gettext_lazy
+
+from ..clients.address import client_ip
+from ..conf import get_config
+from ..core.addresses import canonical, hops
+from ..core.networks import Network, addresses_of, parse_network, spell
+from ..operations.banning import add_ban, bans_around, network_of
+from .rulings import RulingAdmin, RulingForm, text_field
+
+# By IP version, the shortest prefix that needs no second look. Each is about one provider.
+_WIDEST_UNASKED = {4: 16, 6: 32}
+
+
+class BanForm(RulingForm):
+    network = text_field(
+        gettext_lazy("Address or network"),
+        gettext_lazy("Such as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/48."),
+        max_length=200,
+    )
+    confirmed = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    field_order = ["network"]
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        self.initial = {"network": request.GET.get("network", ""), "duration": "1d"}
+        self.button = gettext("Ban")
+
+    def clean_network(self) -> Network:
+        try:
+            network = network_of(self.cleaned_data["network"])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
+        if own := _overlap(network, _networks_of(client_ip(self.request))):
+            problem = gettext("%(network)s covers your own address, %(other)s.")
+        elif own := _overlap(network, _trusted_proxies(self.request)):
+            problem = gettext("%(network)s covers %(other)s, a trusted proxy of this site.")
+        else:
+            return network
+        raise forms.ValidationError(problem % {"network": spell(network), "other": own})
+
+    def clean(self) -> None:
+        network = self.cleaned_data.get("network")
+        if self.errors or not network or network.prefixlen >= _WIDEST_UNASKED[network.version]:
+            return
+        # The answer names the network, so it doesn't hold for another that is typed afterwards.
+        if self.cleaned_data["confirmed"] != spell(network):
+            self.data = {**self.request.POST.dict(), "confirmed": spell(network)}
+            self.button = gettext("Yes, ban all of %(network)s") % {"network": spell(network)}
+            question = gettext(
+                "%(network)s is very wide, and may hold whole providers or countries. Nothing is "
+                "banned yet. Do you mean all of it?"
+            )
+            raise forms.ValidationError(question % {"network": spell(network)})
+
+    def save(self, actor: str) -> None:
+        given, network = self.cleaned_data, self.cleaned_data["network"]
+        row = add_ban(network, given["duration"], given["reason"], actor=actor)
+        messages.success(self.request, gettext("%(network)s is banned.") % {"network": row})
+        if allowed := _overlap(network, get_config().allow):
+            note = gettext("%(network)s is in ALLOW, so it still gets in.")
+            messages.warning(self.request, note % {"network": allowed})
+
+
+class AddressFilter(admin.SimpleListFilter):
+    """Finds the bans that cover an address, and those whose text or reason has a word."""
+
+    title = gettext_lazy("address or network")
+    parameter_name = "find"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[Any, str]]:
+        return [(text, text)] if (text := self.value()) else []
+
+    def queryset(self, request: HttpRequest, queryset: "QuerySet[Any]") -> "QuerySet[Any]":
+        text = (self.value() or "").strip()
+        if network := parse_network(text, 128):
+            return queryset & bans_around(network)
+        return queryset.filter(network__startswith=text) | queryset.filter(reason__icontains=text)
+
+
+class BanAdmin(RulingAdmin):
+    ruling_form = BanForm
+    add_title = gettext_lazy("Ban an address or network")
+    list_display = ["network", "created", "ends", "done_by"]
+    list_filter = [AddressFilter]
+
+
+def _trusted_proxies(request: HttpRequest) -> Iterable[Network]:
+    """When PROXIES only counts them, we know those that this very request came through."""
+    config, meta = get_config(), request.META
+    if not isinstance(config.proxies, int):
+        return config.proxies
+    peer = canonical(meta.get("REMOTE_ADDR") or "")
+    chain = [peer, *islice(hops(config.proxy_header, meta.get(config.proxy_header, "")), 100)]
+    return [network for hop in chain[: config.proxies] for network in _networks_of(hop)]
+
+
+def _networks_of(address: str | None) -> list[Network]:
+    known = canonical(address or "")
+    return [ip_network(each) for each in addresses_of(known)] if known else []
+
+
+def _overlap(network: Network, others: Iterable[Network]) -> str | None:
+    same_version = (other for other in others if other.version == network.version)
+    return next((spell(other) for other in same_version if network.overlaps(other)), None)

@@ -1,0 +1,189 @@
+"""What the pages of bans and of overrides share: a list, a form to add one, and ending them."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import AdminForm
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.text import capfirst
+from django.utils.translation import gettext, gettext_lazy
+from django.views.decorators.debug import sensitive_post_parameters
+
+from ..core.labels import MAX_LABEL
+from ..core.rates import parse_duration
+from ..core.waits import in_words
+from ..engine.clock import clock
+from ..operations.rulings import NEVER, count_in_words, end, in_force, require_overrides
+from ..transactions import raise_if_transaction_lost
+from .base import TEMPLATES, ReadOnlyAdmin
+from .links import Links
+from .searching import search_of
+
+View = Callable[[HttpRequest], HttpResponse]
+
+
+def text_field(label: Any, help_text: Any = "", **options: Any) -> forms.CharField:
+    attributes = {"class": "vTextField", "autocomplete": "off", "spellcheck": "false"}
+    widget = forms.TextInput(attributes)
+    return forms.CharField(label=label, help_text=help_text, widget=widget, **options)
+
+
+class RulingForm(forms.Form):
+    required_css_class = "required"
+
+    duration = text_field(
+        gettext_lazy("Duration"),
+        gettext_lazy("Such as 30m, 12h or 7d. Leave it empty to keep this until you end it."),
+        required=False,
+        max_length=50,
+    )
+    reason = text_field(
+        gettext_lazy("Reason"),
+        gettext_lazy("For the audit log. The client never sees it."),
+        required=False,
+        max_length=MAX_LABEL,
+    )
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.POST if request.method == "POST" else None)
+        self.request = request
+        self.button = gettext("Save")
+
+    def clean_duration(self) -> int | None:
+        text = self.cleaned_data["duration"]
+        if text.isdecimal():  # In code this means seconds, but nobody expects that of a form.
+            problem = gettext("Add a unit, as in %(number)sh or %(number)sd.")
+            raise forms.ValidationError(problem % {"number": text})
+        try:
+            return parse_duration(text) if text else None
+        except ImproperlyConfigured as error:
+            raise forms.ValidationError(str(error)) from error
+
+    def save(self, actor: str) -> None:
+        """Make the change and tell the operator. It may raise ValueError."""
+        raise NotImplementedError
+
+
+class RulingAdmin(ReadOnlyAdmin):
+    ruling_form: type[RulingForm]
+    add_title: Any
+
+    actions = ["end_selected"]  # type: ignore[assignment]
+    change_list_template = TEMPLATES + "rulings.html"
+    empty_value_display = ""
+    list_display_links = None
+    ordering = ["-id"]
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    has_add_permission = admin.ModelAdmin.has_add_permission  # type: ignore[assignment]
+    has_delete_permission = admin.ModelAdmin.has_delete_permission
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        may_act = self.has_add_permission(request) or self.has_delete_permission(request)
+        return may_act or super().has_view_permission(request)
+
+    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        # Django's own "delete" would take rows away without telling the other processes.
+        actions = super().get_actions(request, *args, **kwargs)
+        return {name: action for name, action in actions.items() if name != "delete_selected"}
+
+    def get_queryset(self, request: HttpRequest) -> "QuerySet[Any]":
+        return in_force(self.model.__name__)
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return [*self.list_display, *["end_button"] * self.has_delete_permission(request)]
+
+    def get_urls(self) -> list[URLPattern]:
+        name = self.opts.model_name
+        add_page = sensitive_post_parameters("value")(self._add_page)
+        return [
+            self.route("", self._if_usable(self._list_page), f"{name}_changelist"),
+            self.route("add/", self._if_usable(add_page), f"{name}_add"),
+        ]
+
+    @admin.display(description=gettext_lazy("ends"), ordering="expires")
+    def ends(self, row: Any) -> str:
+        if row.expires == NEVER:
+            return gettext("No end")
+        return gettext("%(wait)s left") % {"wait": in_words(-((clock() - row.expires) // 1000))}
+
+    @admin.display(description=gettext_lazy("done by"), ordering="actor")
+    def done_by(self, row: Any) -> str:
+        return format_html("{} <small>{}</small>", row.actor, row.reason)
+
+    @admin.display(description="")
+    def end_button(self, row: Any) -> str:
+        button = '<button class="button" name="end" value="{}" aria-label="{}">{}</button>'
+        return format_html(button, row.pk, f"{gettext('End')} {row}", gettext("End"))
+
+    @admin.action(description=gettext_lazy("End selected"), permissions=["delete"])
+    def end_selected(self, request: HttpRequest, rows: "QuerySet[Any]") -> None:
+        count = end([rows], str(request.user.get_username()))
+        level = messages.SUCCESS if count else messages.WARNING
+        self.message_user(request, count_in_words(count), level)
+
+    def _if_usable(self, view: View) -> View:
+        @wraps(view)
+        def page(request: HttpRequest) -> HttpResponse:
+            try:
+                require_overrides()
+                rows = self.get_queryset(request)
+                with transaction.atomic(using=rows.db):  # An error must spare ATOMIC_REQUESTS.
+                    rows.exists()
+            except ImproperlyConfigured as error:
+                return self._notice(request, str(error))
+            except DatabaseError as error:
+                raise_if_transaction_lost(error)
+                advice = gettext("If its table is missing, run 'manage.py migrate'.")
+                failure = gettext("This list can’t be read.")
+                return self._notice(request, f"{failure} {advice} ({error})")
+            return view(request)
+
+        return page
+
+    def _list_page(self, request: HttpRequest) -> HttpResponse:
+        if (chosen := request.POST.get("end", "")[:18]).isdecimal():  # It is a row's own button.
+            if not self.has_delete_permission(request):
+                raise PermissionDenied
+            self.end_selected(request, self.get_queryset(request).filter(pk=int(chosen)))
+        elif request.method != "POST" or "action" in request.POST:
+            context = {"links": Links(self.admin_site, request), "search": search_of(request)}
+            title = capfirst(self.opts.verbose_name_plural)
+            return self.changelist_view(request, {"title": title, **context})
+        return HttpResponseRedirect(f"{request.path}?{request.GET.urlencode()}")
+
+    def _add_page(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        try:
+            form = self.ruling_form(request)
+        except ValueError as error:
+            return self._notice(request, str(error))
+        if form.is_valid():
+            try:
+                form.save(str(request.user.get_username()))
+                return HttpResponseRedirect("../")
+            except ValueError as error:
+                form.add_error(None, str(error))
+        fieldsets: Any = [(None, {"fields": [field.name for field in form.visible_fields()]})]
+        page = {"adminform": AdminForm(form, fieldsets, {}), "form": form, "errors": form.errors}  # type: ignore[arg-type]
+        return self._form_page(request, title=self.add_title, **page)
+
+    def _notice(self, request: HttpRequest, notice: str) -> HttpResponse:
+        return self._form_page(
+            request, title=capfirst(self.opts.verbose_name_plural), notice=notice
+        )
+
+    def _form_page(self, request: HttpRequest, **context: Any) -> HttpResponse:
+        frame = {"add": True, "has_view_permission": True}  # Django's template asks for these.
+        return self.render(request, "ruling_form.html", **frame, **context)

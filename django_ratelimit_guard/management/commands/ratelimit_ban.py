@@ -1,0 +1,45 @@
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import CommandError, CommandParser
+from django.utils.translation import gettext
+
+from ...conf import get_config
+from ...core.networks import parse_network
+from ...operations.banning import add_ban, bans_around, network_of, rulings_on
+from ...operations.rulings import count_in_words, end, require_overrides
+from ..base import GuardCommand
+
+_ACTOR = "ratelimit_ban"
+
+
+class Command(GuardCommand):
+    help = "Answer an address or a network with 403, or end its ban and overrides."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("value", help="An address or network, or with --lift any key value.")
+        action = parser.add_mutually_exclusive_group()
+        action.add_argument(
+            "--for", dest="duration", metavar="D", help="Such as 12h or 7d. Default: until lifted."
+        )
+        action.add_argument("--lift", action="store_true", help="End its ban and overrides.")
+        parser.add_argument("--reason", default="", metavar="R", help="For the audit log.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            require_overrides()
+            if options["lift"]:
+                self._lift(options["value"].strip(), options["reason"])
+            else:
+                network = network_of(options["value"])
+                row = add_ban(network, options["duration"], options["reason"], actor=_ACTOR)
+                self.say(gettext("%(network)s is banned.") % {"network": row.network})
+        except (ImproperlyConfigured, ValueError) as error:
+            raise CommandError(str(error)) from error
+
+    def _lift(self, value: str, reason: str) -> None:
+        self.say(count_in_words(end(rulings_on(value, None), _ACTOR, reason)))
+        if network := parse_network(value, get_config().ipv6_prefix):
+            for wider in bans_around(network):
+                sentence = gettext("The ban of %(network)s still covers it.")
+                self.say(sentence % {"network": wider.network})

@@ -1,0 +1,62 @@
+"""ban() and lift()."""
+
+from ipaddress import ip_network
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext
+
+from ..conf import get_config
+from ..core.labels import printable
+from ..core.networks import Network, parse_network, spell
+from ..core.rates import Duration
+from .rulings import enact, end, in_force, require_overrides
+from .subjects import overrides_of
+
+
+def ban(value: object, duration: Duration | None = None, reason: str = "") -> None:
+    """Answer an address or a network with 403, for a duration or until it is lifted."""
+    require_overrides()
+    add_ban(network_of(value), duration, reason, actor="ban()")
+
+
+def lift(value: object, name: str | None = None) -> int:
+    """End this value's ban and overrides, or only its override on one limit. Returns how many."""
+    require_overrides()
+    return end(rulings_on(value, name), actor="lift()")
+
+
+def network_of(value: object) -> Network:
+    if network := parse_network(str(value), get_config().ipv6_prefix):
+        return network
+    text = str(value).strip()
+    if parse_network(text.partition("/")[0], 128):
+        problem = gettext(
+            "“%(value)s” has no valid prefix length. After the slash, write 0 to 32 for IPv4, or "
+            "0 to 128 for IPv6."
+        )
+    else:
+        problem = gettext(
+            "“%(value)s” is not an address or a network. Write just one, such as 203.0.113.7, "
+            "203.0.113.0/24 or 2001:db8::/48, with no range, star or leading zero."
+        )
+    raise ValueError(problem % {"value": printable(text)})
+
+
+def add_ban(network: Network, duration: Duration | None, reason: str, *, actor: str) -> Any:
+    same = in_force("Ban").filter(network=spell(network))
+    return enact(same, duration, reason, actor, network=spell(network))
+
+
+def rulings_on(value: object, name: str | None) -> "list[QuerySet[Any]]":
+    rows = [overrides_of(value, name)]
+    if name is None and (network := parse_network(str(value), get_config().ipv6_prefix)):
+        rows.append(in_force("Ban").filter(network=spell(network)))
+    return rows
+
+
+def bans_around(network: Network) -> "QuerySet[Any]":
+    """The bans of this network, and of each that contains it."""
+    first = network.network_address
+    wider = (ip_network((first, n), strict=False) for n in range(network.prefixlen + 1))
+    return in_force("Ban").filter(network__in=[spell(each) for each in wider])

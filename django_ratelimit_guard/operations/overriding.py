@@ -1,0 +1,49 @@
+"""override()."""
+
+from typing import Any
+
+from ..clients.keys import EXACT, digest
+from ..core.rates import Duration, RateLike
+from ..serving.limits import Who
+from ..serving.overrides import ANY_PERIOD
+from .plans import Plan, limits_named, plan_for
+from .rulings import enact, in_force, require_overrides
+from .subjects import Subject, key_for, subject_of
+
+
+def override(
+    value: Who,
+    name: str,
+    rate: RateLike | int | None,
+    duration: Duration | None = None,
+    reason: str = "",
+) -> None:
+    """Give one client another rate on a named limit. None exempts it."""
+    require_overrides()
+    plan = plan_for(limits_named(name), rate)
+    subject = subject_of(value, key_for(value, plan.limits))
+    add_override(subject, plan, duration, reason, "override()")
+
+
+def add_override(
+    subject: Subject, plan: Plan, duration: Duration | None, reason: str, actor: str
+) -> Any:
+    name, earlier = plan.limits[0].name, in_force("Override").filter(client__in=subject.hashes)
+    if plan.replaces != ANY_PERIOD:
+        earlier = earlier.filter(replaces__in=[plan.replaces, ANY_PERIOD])
+    # The names are compared here, because MySQL doesn't tell "API" from "api".
+    replaced = earlier.filter(pk__in=[row.pk for row in earlier if row.name == name])
+    return enact(
+        *(replaced, duration, reason, actor),
+        name=name,
+        client=subject.hashes[0],
+        label=subject.label,
+        hashed_under=secret_key_mark(),
+        replaces=plan.replaces,
+        number=plan.number,
+        seconds=plan.seconds,
+    )
+
+
+def secret_key_mark() -> str:
+    return digest(EXACT, "SECRET_KEY")

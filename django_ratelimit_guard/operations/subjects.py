@@ -1,0 +1,120 @@
+"""Whom an override is for: from a value to the hashes that stand for it under one kind of key."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext
+
+from ..clients.asgi import as_request
+from ..clients.keys import ADDRESS, USER, Key, digests, make_part, older_hashes
+from ..conf import get_config
+from ..core.labels import parts_of
+from ..core.networks import parse_network, spell
+from ..serving.limits import Limit, Who
+from .rulings import in_force
+from .search import KINDS
+
+
+class Subject(NamedTuple):
+    hashes: Sequence[str]  # Under SECRET_KEY, and then under any older keys.
+    label: str
+
+
+def key_for(value: Who, limits: list[Limit]) -> Key:
+    """The one kind of key that the override holds for."""
+    keys = list({limit.key.identity: limit.key for limit in limits}.values())
+    if len(keys) > 1 and not as_request(value):
+        values = _values(value)
+        keys = [
+            key for key in keys if len(key.kinds) == len(values) and _suits(key, values)
+        ] or keys
+        if len(values) == 1 and _client_address(values[0]):
+            # Both of these keys read an address as an address, and no other key does.
+            keys = [key for key in keys if key.kinds in ((ADDRESS,), (USER,))][:1] or keys
+    if len(keys) > 1:
+        raise several_keys(limits)
+    return keys[0]
+
+
+def several_keys(limits: list[Limit]) -> ValueError:
+    problem = gettext(
+        "“%(name)s” counts by several keys (%(keys)s), so it is unclear which one is meant. "
+        "Give those limits names of their own."
+    )
+    keys = "; ".join(sorted({limit.key.identity for limit in limits}))
+    return ValueError(problem % {"name": limits[0].name, "keys": keys})
+
+
+def subject_of(value: Who, key: Key, shown: str | None = None) -> Subject:
+    """`shown` labels a user, whose value is the primary key."""
+    if request := as_request(value):
+        client = key.read(request)
+    elif shown:
+        client = key.seal([(USER, str(value), shown)], None)
+    else:
+        client = key.parse(_cleaned(_values(value), key), None)
+    if client is None:
+        raise ValueError(f"The key {key.identity!r} skips this request, so it names no client.")
+    return Subject([client[0], *older_hashes(client, request)], client[1])
+
+
+def overrides_of(value: object, name: str | None) -> "QuerySet[Any]":
+    """The overrides of a value, whichever kind of key reads it."""
+    readings, starts = [_readings(text) for text in _values(value)], Q(pk__in=[])
+    for part in readings[0] if readings else ():
+        starts |= Q(client__startswith=part)
+    found = [
+        row.pk
+        for row in in_force("Override").filter(starts)
+        if name is None or row.name.casefold() == name.strip().casefold()
+        if len(parts := parts_of(row.client)) == len(readings)
+        if all(part in each for part, each in zip(parts, readings, strict=True))
+    ]
+    return in_force("Override").filter(pk__in=found)
+
+
+def _readings(text: str) -> set[str]:
+    parts = [make_part(kind, text) for kind in KINDS]
+    parts.append((ADDRESS, _client_address(text) or text, ""))
+    return {each for kind, value, _ in parts for each in digests(kind, value)}
+
+
+def _values(value: object) -> list[str]:
+    values = value if isinstance(value, tuple) else (value,)
+    if any(each is None or hasattr(each, "pk") or as_request(each) for each in values):
+        raise TypeError(f"A {type(value).__name__} is no key value. Give a value such as user.pk.")
+    return [str(each) for each in values]
+
+
+def _client_address(text: str) -> str | None:
+    """The label of the one client that has this address, or that is this IPv6 network."""
+    prefix = get_config().ipv6_prefix
+    network = parse_network(text, prefix)
+    is_one = network and network == parse_network(text.partition("/")[0].strip("[ "), prefix)
+    return spell(network) if network and is_one else None
+
+
+def _suits(key: Key, values: list[str]) -> bool:
+    pairs = zip(key.kinds, values, strict=False)
+    return all(kind != ADDRESS or _client_address(text) for kind, text in pairs)
+
+
+def _cleaned(values: list[str], key: Key) -> list[str]:
+    if len(values) != len(key.kinds):
+        problem = gettext("This limit counts by “%(key)s”, so it takes %(count)d value(s).")
+    elif any(kind and not text.strip() for kind, text in zip(key.kinds, values, strict=True)):
+        problem = gettext("This limit counts by “%(key)s”, and an empty value names no client.")
+    elif not _suits(key, values):
+        problem = gettext(
+            "This limit counts by “%(key)s”, so it needs the address of one client. To exempt a "
+            "whole network, put it in ALLOW."
+        )
+    else:
+        return [
+            address.partition("/")[0]
+            if kind in (ADDRESS, USER) and (address := _client_address(text))
+            else text
+            for kind, text in zip(key.kinds, values, strict=True)
+        ]
+    raise ValueError(problem % {"key": key.identity, "count": len(key.kinds)})

@@ -1,0 +1,57 @@
+"""The rate that an override gives a client in place of a limit's own."""
+
+from typing import TYPE_CHECKING
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+
+from ..clients.keys import Client, older_hashes
+from ..conf import warn_once
+from ..core.rates import Rate
+from ..engine.clock import clock
+from ..engine.rulings import Terms, get_rulings
+
+if TYPE_CHECKING:
+    from .limits import Limit
+
+# An override replaces the limit of one period, which is given in seconds, or as one of these.
+ANY_PERIOD, SLOTS = 0, -1
+
+
+def period_of(limit: "Limit", rate: object) -> int:
+    if "is_slot" in limit.traits:
+        return SLOTS
+    return rate.seconds if isinstance(rate, Rate) else ANY_PERIOD
+
+
+def has_overrides(name: str) -> bool:
+    return bool(get_rulings().current().overrides.get(name))
+
+
+def rate_for(limit: "Limit", own: Rate, client: Client, request: HttpRequest | None) -> Rate | None:
+    """The client's rate on this limit, or None if it is exempt."""
+    if (terms := _terms(limit, period_of(limit, own), client, request)) is None:
+        return own
+    if terms.number is None:
+        return None
+    rate = Rate(terms.number, terms.seconds or own.seconds)  # Slots keep their timeout.
+    try:
+        limit.algorithm_for(rate)
+    except ImproperlyConfigured as error:  # The limit has changed since the override was made.
+        warn_once(f"An override of {limit.name!r} to {rate} is ignored. {error}")
+        return own
+    return rate
+
+
+def _terms(
+    limit: "Limit", period: int, client: Client, request: HttpRequest | None
+) -> Terms | None:
+    if not (overrides := get_rulings().current().overrides.get(limit.name or "")):
+        return None
+    for hashes in (client[0], *older_hashes(client, request)):
+        for replaces in (period, ANY_PERIOD):
+            terms = overrides.get((hashes, replaces))
+            # A rate for any period is no number of slots.
+            if terms and terms.expires > clock() and not (period == SLOTS and terms.seconds):
+                return terms
+    return None
