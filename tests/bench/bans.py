@@ -1,0 +1,121 @@
+"""Time that our middleware adds to an allowed request, with OVERRIDES off and on."""
+
+import gc
+import random
+import time
+from itertools import count, cycle, islice
+from statistics import median
+
+from django.core.handlers.base import BaseHandler
+from django.test import override_settings
+from django.utils import timezone
+
+from django_ratelimit_guard import ban, override, ratelimit
+from django_ratelimit_guard.engine.rulings import Rulings, get_rulings, rows_of
+from django_ratelimit_guard.operations.rulings import MAX_IN_FORCE, NEVER
+from tests.bench.common import print_table, request_from, set_up_django, verdict
+from tests.bench.latency import spread
+from tests.support.redis_servers import Redis
+
+ROUNDS, REQUESTS, WARM_UP = 41, 400, 100
+MIDDLEWARE = ["django_ratelimit_guard.middleware.RateLimitMiddleware"]
+OFF = {"STORE": "redis", "RULES": {"*": ratelimit("100000/m", name="site")}}
+ON = {**OFF, "OVERRIDES": True}
+# Each row's settings and target. The database "full" holds the bans.
+ROWS = {
+    "OVERRIDES, AUTO_GUARD and CHALLENGE on": ({**ON, "AUTO_GUARD": True, "CHALLENGE": True}, 1.05),
+    "100,000 bans": ({**ON, "DATABASE": "full"}, 1.1),
+    "Another client has an override": ({**ON, "DATABASE": "overridden"}, None),
+}
+
+_strangers = count(1000)
+
+
+def fill_with_bans():
+    """Mostly single addresses, and networks of every length from /16 up. None is a client's."""
+    chance, rows = random.Random(0), rows_of("Ban")
+    networks = set()
+    while len(networks) < MAX_IN_FORCE - 1:
+        bits = chance.choice([0] * 64 + [*range(1, 17)])
+        number = chance.randrange(11 << 24, 100 << 24) >> bits << bits
+        address = ".".join(map(str, number.to_bytes(4, "big")))
+        networks.add(f"{address}/{32 - bits}" if bits else address)
+    shared = {"created": timezone.now(), "expires": NEVER, "revision": 0}
+    rows.bulk_create(rows.model(network=each, **shared) for each in networks)
+    ban("203.0.113.7")
+
+
+def handler(middleware):
+    with override_settings(MIDDLEWARE=middleware):
+        made = BaseHandler()
+        made.load_middleware()
+    return made.get_response
+
+
+def added_microseconds(rulings, clients):
+    def timed(serve):
+        requests = [request_from(n, "/none") for n in islice(clients, WARM_UP + REQUESTS)]
+        for _ in range(WARM_UP):
+            assert serve(requests.pop()).status_code == 200
+        gc.collect()
+        started = time.perf_counter()
+        while requests:
+            serve(requests.pop())
+        return time.perf_counter() - started
+
+    # A change of settings drops the copy, and reading 100,000 bans in each round would take long.
+    rulings.catch_up()
+    rulings.current()
+    vars(get_rulings()).update(vars(rulings))
+    return (timed(handler(MIDDLEWARE)) - timed(handler([]))) / REQUESTS * 1e6
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def main():
+    with Redis() as redis:
+        files = {
+            alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": redis.folder / f"{alias}.db"}
+            for alias in ("full", "overridden")
+        }
+        set_up_django(redis, **files)
+        with override_settings(RATELIMIT_GUARD={**ON, "DATABASE": "overridden"}):
+            override("203.0.113.7", "site", None)
+        with override_settings(RATELIMIT_GUARD={**ON, "DATABASE": "full"}):
+            fill_with_bans()
+            first_read = median(seconds(Rulings().current) for _ in range(3))
+            assert get_rulings().current().banned_until("203.0.113.7")
+            renewal = median(seconds(lambda: ban("203.0.113.7")) for _ in range(21))
+
+        settings = {"off": OFF, **{name: guard for name, (guard, _) in ROWS.items()}}
+        cases = [(name, who) for name in settings for who in ("returning", "new")]
+        copies = {name: Rulings() for name in settings}
+        times, order = {case: [] for case in cases}, random.Random(0)
+        for round_number in range(ROUNDS):
+            for name, who in order.sample(cases, len(cases)):
+                with override_settings(RATELIMIT_GUARD=settings[name]):
+                    redis.client.flushdb()
+                    clients = _strangers if who == "new" else cycle(range(100))
+                    times[name, who].append(added_microseconds(copies[name], clients))
+            if not round_number:
+                gc.freeze()
+
+    rows = []
+    for name, who in cases[2:]:
+        ratios = [a / b for a, b in zip(times[name, who], times["off", who], strict=True)]
+        figures = spread(times[name, who], 0), spread(times["off", who], 0), spread(ratios, 2)
+        target = ROWS[name][1]
+        rows.append([name, who, *figures, verdict(median(ratios), target) if target else ""])
+    print_table(["Site", "Clients", "µs", "µs when off", "Ratio", "Target"], rows)
+    print(
+        f"With 100,000 bans on SQLite, a fresh process reads them in {first_read:.2f} s,", end=" "
+    )
+    print(f"and renewing one takes {renewal * 1000:.1f} ms.")
+
+
+if __name__ == "__main__":
+    main()
