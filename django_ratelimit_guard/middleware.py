@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 from django.middleware.csrf import CsrfViewMiddleware
@@ -25,6 +25,7 @@ from .serving.steps import (
     after_view,
     arun_view,
     before_view,
+    in_thread,
     refuse,
     run_view,
 )
@@ -95,7 +96,7 @@ class RateLimitMiddleware:
             return None
         entries, guards = _rules(request, state, call)
         if guards or (entries and entries[0][0].may_block):
-            return await sync_to_async(self._apply)(request, state, call, entries, guards)
+            return await in_thread(self._apply, request, state, call, entries, guards)
         # A rule that can't block has no `when`, so the first entry is sure to be the one.
         return await abefore_view(request, state, *entries[0]) if entries else None
 

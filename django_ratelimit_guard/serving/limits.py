@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet, WeakValueDictionary
 
 from asgiref.sync import sync_to_async
@@ -11,8 +11,9 @@ from django.http import HttpRequest
 
 from ..clients.address import client_ip, is_exempt
 from ..clients.asgi import as_request
-from ..clients.keys import Client, Key, KeyLike, Part
+from ..clients.keys import ADDRESS, Client, Key, KeyLike, Part, digest
 from ..conf import get_config, on_reset
+from ..core.addresses import group
 from ..core.algorithms import MAX_BUCKET
 from ..core.callables import require_sync
 from ..core.choices import ALGORITHMS, FIXED, TOKEN_BUCKET, choose
@@ -94,7 +95,7 @@ class Limit:
             )
         if self.algorithm or is_month:  # Otherwise the settings choose, and may not be loaded yet.
             self.algorithm_for(self.rate)
-        self._is_by_address = self.key.identity == "ip" and not (self.may_block or is_month)
+        self._is_by_address = self.key.identity == "ip" and not (self.may_block or is_month or mask)
         if self.name:
             self.named[id(self)] = self
         if self.name and self.key.functions:
@@ -145,8 +146,8 @@ class Limit:
         self, request: HttpRequest, scope: Scope, position: int, cost: int | None = None
     ) -> Check | None:
         """This request's claim on its counter, or None if the limit doesn't apply."""
-        is_usual = not (self.name and get_config().overrides and has_overrides(self.name))
-        if self._is_by_address and cost is None and is_usual:
+        may_be_overridden = self.name and get_config().overrides and has_overrides(self.name)
+        if self._is_by_address and cost is None and not may_be_overridden:
             return _check_by_address(self, scope, position, client_ip(request))
         rate = self.rate
         if callable(rate):
@@ -201,10 +202,8 @@ class Limit:
         client: Client,
         request: HttpRequest | None,
         cost: int | None,
-        *,
-        overridable: bool = True,
     ) -> Check | None:
-        if self.name and overridable and get_config().overrides:
+        if self.name and get_config().overrides:
             rate = rate_for(self, rate, client, request)
             if rate is None:
                 return None
@@ -279,10 +278,13 @@ def _validate_options(name: object, burst: object, cost: object, anchor: object)
 
 
 @lru_cache(maxsize=4096)
-def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check | None:
-    """Spare a returning client the hashing. Other values may be long or secret, so aren't kept."""
-    client = limit.key.parse([address], None)
-    return limit._claim(limit.rate, scope, position, client, None, None, overridable=False)
+def _check_by_address(limit: Limit, scope: Scope, position: int, address: str) -> Check:
+    """The commonest check, made directly. An address is short and no secret, so it may be kept."""
+    policy = resolve(limit, limit.rate, scope, position, None)
+    config = get_config()
+    client = group(address, config.ipv6_prefix)
+    key, label = policy.key_prefix + digest(ADDRESS, client), client if config.labels else ""
+    return Check(key, label, min(cast(int, limit.cost), policy.capacity + 1), policy)
 
 
 on_reset(_check_by_address.cache_clear)

@@ -5,7 +5,7 @@ Each has an async twin, which leaves the event loop only for work that may block
 
 from asyncio import CancelledError
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase
@@ -14,6 +14,7 @@ from ..clients.bodies import ignoring_body
 from ..conf import get_config
 from ..core.decisions import Decision
 from ..core.exceptions import RateLimitExceeded, UncountableBody
+from ..stores.connections import borrowed
 from ..transactions import roll_back_request
 from .bans import arefuse_if_banned, refuse_if_banned
 from .limits import Scope
@@ -21,6 +22,8 @@ from .responses import add_headers, refusal_may_block, refusal_response
 from .rules import Rule
 from .slots import free_slots
 from .state import RequestState
+
+T = TypeVar("T")
 
 
 def before_view(
@@ -51,7 +54,7 @@ async def abefore_view(
     if get_config().overrides and (forbidden := await arefuse_if_banned(request, state)):
         return forbidden
     if rule.may_block:
-        return await sync_to_async(before_view)(request, state, rule, scope)
+        return await in_thread(before_view, request, state, rule, scope)
     decision = await rule.adecide(request, state, scope)
     if decision is not None and not decision.allowed and rule.block:
         return await arefuse(request, state, decision)
@@ -99,7 +102,7 @@ def after_view(request: HttpRequest, state: RequestState, response: Any) -> Any:
 
 async def aafter_view(request: HttpRequest, state: RequestState, response: Any) -> Any:
     if not state.answered and (state.refusal is not None or state.response_readers):
-        return await sync_to_async(after_view)(request, state, response)
+        return await in_thread(after_view, request, state, response)
     return after_view(request, state, response)
 
 
@@ -115,6 +118,11 @@ async def arefuse(
     if refusal_may_block(request):
         return await sync_to_async(refuse)(request, state, decision)
     return refuse(request, state, decision)
+
+
+async def in_thread(step: Callable[..., T], *arguments: Any) -> T:
+    """Run a step in the request's thread. The async view must not sleep on a pooled connection."""
+    return await sync_to_async(borrowed()(step))(*arguments)
 
 
 def _show_response(state: RequestState, response: Any) -> None:

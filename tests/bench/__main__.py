@@ -7,7 +7,18 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-PARTS = ("latency", "memory", "throughput", "operators")
+PARTS = (
+    "latency",
+    "memory",
+    "throughput",
+    "logins",
+    "bans",
+    "operators",
+    "blocked",
+    "pruning",
+    "challenge",
+    "outages",
+)
 PACKAGES = ("django", "redis", "django-redis", "django-ratelimit", "limits", "throttled-py")
 
 parser = argparse.ArgumentParser(description=__doc__)
