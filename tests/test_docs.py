@@ -32,7 +32,7 @@ def test_the_reference_has_every_export():
 
 def test_the_reference_has_the_real_signatures():
     documented = re.findall(r"^\| `(\w+)\((.*)\)` \|", REFERENCE, re.MULTILINE)
-    assert len(documented) == 8
+    assert len(documented) == 13
     for name, arguments in documented:
         real = inspect.signature(getattr(django_ratelimit_guard, name))
         bare = [each.replace(annotation=each.empty) for each in real.parameters.values()]

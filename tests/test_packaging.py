@@ -25,9 +25,17 @@ with patch("time.time", lambda: 2e9):
         ("/admin/login/", {"username": "bob", "password": "x"}, 5, 200),
         ("/accounts/password_reset/", {"email": "a@example.com"}, 10, 302),
     ]:
+        client.defaults["REMOTE_ADDR"] = f"192.0.2.{len(url)}"  # Each has its own budget.
         answers = [client.post(url, form).status_code for _ in range(allowed + 1)]
         assert answers == [status] * allowed + [429], (url, answers)
-    print(client.get("/ping/", headers={"Accept": "text/html"}).text)
+    print(client.post(url, form, headers={"Accept": "text/html"}).text)
+"""
+
+# What the site has anyway. The README asks for no change to urls.py.
+OWN_URLS = """
+from django.urls import include
+from .views import ping
+urlpatterns += [path("ping/", ping), path("accounts/", include("django.contrib.auth.urls"))]
 """
 
 TYPED_VIEWS = """
@@ -105,11 +113,13 @@ def follow_the_readme(python, folder, more_settings="", **variables):
     command("-m", "django", "startproject", "mysite", ".")
     blocks = python_blocks("README.md")
     quick_hasher = 'PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]\n'
-    blocks["settings.py"] += quick_hasher + more_settings
-    blocks["urls.py"] += "from .views import ping\nurlpatterns += [path('ping/', ping)]\n"
+    blocks["settings.py"] += quick_hasher + 'TEMPLATES[0]["DIRS"] = ["mysite"]\n' + more_settings
+    blocks["urls.py"] = OWN_URLS
     for name in ("settings.py", "urls.py", "views.py"):
         with (folder / "mysite" / name).open("a") as file:
             file.write(blocks[name])
+    (folder / "mysite" / "registration").mkdir()
+    (folder / "mysite" / "registration" / "login.html").write_text("{{ form }}")
     command("manage.py", "migrate")
     return command("manage.py", "shell", "--command", VISIT)
 
@@ -117,10 +127,10 @@ def follow_the_readme(python, folder, more_settings="", **variables):
 @pytest.mark.parametrize("by_pip", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, redis_server, by_pip):
     redis_server.client.flushdb()
-    python = install(f"{dist[1]}[redis]", tmp_path) if by_pip else sys.executable
+    python = install(f"{dist[1]}[challenge,redis]", tmp_path) if by_pip else sys.executable
     variables = {} if by_pip else unpack(dist[1], tmp_path)
     blocks, choose_redis = python_blocks("README.md"), 'RATELIMIT_GUARD["STORE"] = "redis"\n'
-    added = (blocks["settings.py"] + blocks["urls.py"] + choose_redis).splitlines()
+    added = (blocks["settings.py"] + choose_redis).splitlines()
     assert len([line for line in added if line and not line.startswith("#")]) <= 10
 
     caches = f"CACHES = {{'default': {redis_server.cache!r}}}\n"
@@ -129,14 +139,14 @@ def test_the_wheel_guards_a_new_site_with_redis_in_ten_lines(dist, tmp_path, red
 
 
 @pytest.mark.slow
-def test_a_git_url_guards_a_new_site_with_django_alone(dist, tmp_path):
+def test_a_git_url_guards_a_new_site_without_redis(dist, tmp_path):
     repository = tmp_path / "repository"
     repository.mkdir()
     run("tar", "-xf", dist[0], "--strip-components=1", cwd=repository)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
         run(*git, *command, cwd=repository)
-    python = install(f"git+{repository.as_uri()}", tmp_path)
+    python = install(f"django-ratelimit-guard[challenge] @ git+{repository.as_uri()}", tmp_path)
     assert not list(tmp_path.glob("env/lib/*/site-packages/redis"))
     assert "Demasiad" in follow_the_readme(python, tmp_path, 'LANGUAGE_CODE = "es"\n')
 
