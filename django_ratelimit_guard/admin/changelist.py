@@ -17,7 +17,7 @@ from ..operations.names import limit_in_words
 from ..operations.unlocking import MAX_ADVICE, describe_block, related_blocks
 from .searching import SEARCH, search_of
 
-# The seconds that a page may spend on counters that have refused nobody. The others always come.
+# The seconds that a page may spend on reading the store. Refused clients are read in any case.
 LIST_BUDGET, SEARCH_BUDGET, GLANCE_BUDGET = 0.3, 0.7, 0.1
 
 
@@ -91,11 +91,10 @@ class CounterList:
     @property
     def filter_specs(self) -> list[Filter]:
         titles = sorted(self._titles.union([self._limit] if self._limit else []))
+        limits = [(title, limit_in_words(title)) for title in titles]
         return [
             Filter(gettext("state"), "state", self._state, STATES.items()),
-            Filter(
-                gettext("limit"), "limit", self._limit, [(t, limit_in_words(t)) for t in titles]
-            ),
+            Filter(gettext("limit"), "limit", self._limit, limits),
         ]
 
     def get_query_string(self, changes: dict[str, Any]) -> str:

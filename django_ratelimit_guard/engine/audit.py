@@ -27,12 +27,12 @@ SPAN = 300_000
 DELAY = 5000
 CLIENTS_PER_WRITE = 50
 # A client that was left without a row gets one after this many refusals. Each such row raises the
-# bar for the rest of the hour, so the heaviest always get theirs, and a million refusals add 134.
+# bar for the rest of the hour, so the heaviest get theirs while the number of rows stays small.
 FIRST_BAR, BAR_GROWTH = 3, 1.1
 _RANKING_SIZE = 200
 
-Limit = tuple[str, bool]  # Its title, and whether it is a shadow.
-Client = tuple[str, Limit]  # The key of its counter, and its limit.
+LimitId = tuple[str, bool]  # Its title, and whether it is a shadow.
+Client = tuple[str, LimitId]  # The key of its counter, and its limit.
 
 
 def entries() -> "QuerySet[Any]":
@@ -52,7 +52,7 @@ class Audit:
         self._rows: deque[dict[str, Any]] = deque(maxlen=1000)
         self._span, self._blocks = 0, 0
         # The refusals that got no row of their own: in all, and those of the heaviest clients.
-        self._totals: Counter[Limit] = Counter()
+        self._totals: Counter[LimitId] = Counter()
         self._repeats: Ranking[Client] = Ranking(_RANKING_SIZE)
         self._ledger = _Ledger()
         self._attacks = Attacks(config)
@@ -144,7 +144,7 @@ class _Ledger:
         self._unnamed: Ranking[Client] = Ranking(_RANKING_SIZE)
         self._bar: float = FIRST_BAR
 
-    def write(self, repeats: Ranking[Client], totals: Counter[Limit]) -> None:
+    def write(self, repeats: Ranking[Client], totals: Counter[LimitId]) -> None:
         self._unnamed.merge(repeats)
         latest = self._latest_blocks()
         deserving = (
@@ -165,18 +165,18 @@ class _Ledger:
                 self._add_to_others(limit, count)
 
     def _latest_blocks(self) -> dict[str, int]:
-        """The id of each client's row. In an older one, the day's figures would miss the count."""
+        """The id of each client's latest row, among those that the overview still counts."""
         keys, since = [key for key, _ in self._unnamed.tallies], self.hour - timedelta(hours=23)
         blocks = entries().filter(action="blocked", key__in=keys, time__gte=since)
         with _savepoint():
             return dict(blocks.values_list("key").annotate(Max("id")))
 
-    def _name(self, key: str, limit: Limit, tally: Tally) -> None:
+    def _name(self, key: str, limit: LimitId, tally: Tally) -> None:
         columns = {"key": key, "label": tally.label, "route": tally.targets[0]}
         _insert([_row("blocked", name=limit[0], shadow=limit[1], count=tally.count, **columns)])
         self._bar *= BAR_GROWTH
 
-    def _add_to_others(self, limit: Limit, count: int) -> None:
+    def _add_to_others(self, limit: LimitId, count: int) -> None:
         title, shadow = limit
         rows = entries().filter(action="others", name=title, shadow=shadow, time__gte=self.hour)
         with _savepoint():

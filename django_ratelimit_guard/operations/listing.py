@@ -62,7 +62,8 @@ class Listing:
     """The counters of the store and of its fallback. It can be iterated once.
 
     Afterwards `error` holds a store's failure, and `partial` says whether the time ran out. A
-    store's first batch has every client that it has refused, and is read however long that takes.
+    store's first batch has the clients that it has refused, and the second the first of the others.
+    Both are read however long that takes.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Listing:
     def _scan(self, store: Store, in_fallback: bool, deadline: float) -> Iterator[LiveCounter]:
         now, seen = clock(), set()  # A store may give a key twice.
         for number, batch in enumerate(store.scan(self._query, now)):
-            if number and time.perf_counter() > deadline:
+            if number > 1 and time.perf_counter() > deadline:
                 self.partial = True
                 return
             for record in batch:

@@ -212,7 +212,7 @@ def test_a_shadow_limit_shows_whom_it_would_refuse(store, clock, serve, client, 
     assert "127.0.0.1 trial shadow 3" in overview
 
 
-@each_store
+@pytest.mark.stores("sqlite", "redis", "local", slow=["postgres", "mariadb", "cluster"])
 def test_the_refused_are_listed_however_little_time_there_is(store, admin_client, monkeypatch):
     monkeypatch.setattr(changelist, "LIST_BUDGET", 0)
     daily = Limit("1/1000d", name="api")
