@@ -6,8 +6,9 @@ import pytest
 from django import forms
 from django.contrib import admin, auth
 from django.contrib.auth import views
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import User
-from django.http import HttpResponseRedirect
+from django.http import HttpResponse, HttpResponseRedirect
 from django.urls import include, path
 
 from django_ratelimit_guard import guard_login, guard_password_reset, guard_verification, ratelimit
@@ -110,6 +111,59 @@ def test_a_right_password_is_no_failure_when_a_second_step_follows(serve):
     serve(path("in/", FirstStep.as_view()))
     assert {Browser(door="/in/").log_in().url for _ in range(6)} == {"/second/"}
     assert Browser(door="/in/").guess(times=6) == [302] * 5 + [429]
+
+
+def test_a_right_password_is_no_failure_when_the_second_step_is_shown_at_once(serve):
+    class FirstStep(Login):
+        def form_valid(self, form):
+            return HttpResponse("Enter your code")
+
+    serve(path("in/", FirstStep.as_view()))
+    assert {Browser(door="/in/").log_in().status_code for _ in range(6)} == {200}
+
+
+def test_a_right_password_that_the_sites_form_turns_away_is_no_failure(serve):
+    class Unverified(AuthenticationForm):
+        def confirm_login_allowed(self, user):
+            raise forms.ValidationError("Verify your email first")
+
+    serve(path("in/", Login.as_view(form_class=Unverified)))
+    assert {Browser(door="/in/").log_in().status_code for _ in range(6)} == {200}
+    assert Browser(door="/in/").guess(times=6) == FIVE
+
+
+class CodeInTheView(Login):
+    def form_valid(self, form):
+        form.add_error(None, "Wrong code")
+        return self.form_invalid(form)
+
+
+class CodeInTheForm(Login):
+    class form_class(AuthenticationForm):
+        def clean(self):
+            super().clean()
+            raise forms.ValidationError("Wrong code")
+
+    def form_invalid(self, form):
+        return HttpResponse("{}", "application/json")
+
+
+@pytest.mark.parametrize("has_backend", [False, True])
+@pytest.mark.parametrize(
+    ("view", "code"),
+    [
+        (CodeInTheView.as_view(), {"code": "1"}),
+        (guard_login(CodeInTheView.as_view()), {"code": "1"}),
+        (CodeInTheForm.as_view(), {"code": "1"}),
+        (CodeInTheForm.as_view(), {}),  # As when the code is typed after the password.
+    ],
+)
+def test_a_subclass_that_rejects_a_code_counts_it(request, serve, view, code, has_backend):
+    if has_backend:
+        request.getfixturevalue("backend")
+    serve(path("in/", view))
+    form = {"username": "alice", "password": RIGHT, **code}
+    assert [Browser().post("/in/", form).status_code for _ in range(6)] == FIVE
 
 
 def test_a_subclass_is_counted_by_the_input_that_its_form_has(serve):

@@ -21,24 +21,33 @@ def form_shown(response: Any) -> Any:
     return (getattr(response, "context_data", None) or {}).get("form")
 
 
+# The usual inputs of a login form. Any other may hold a code, which the view may have found wrong.
+_NO_CODE = {"username", "password", "csrfmiddlewaretoken", "next", "remember", "remember_me"}
+
+
 def _password_was_right(request: HttpRequest, response: Any) -> bool:
-    """For the logins that don't end in login(), which needs no more proof."""
-    form = form_shown(response)
-    if getattr(form, "errors", None):
-        # A site's own form may check a code as well, and then its errors have to count.
-        return type(form).__module__.startswith("django.") and form.get_user() is not None
-    is_past_form = getattr(request, "_ratelimit_form_valid", False)
-    return backend_accepted(request) or (is_past_form and is_redirect(request, response))
+    """For a login that ends without login(), because of a second step or a barred account."""
+    form = getattr(request, "_ratelimit_form", None) or form_shown(response)
+    if form is None or not form.is_bound:
+        return backend_accepted(request)
+    # A clean() of the site's own may find a code even there, at the end of the password.
+    if request.POST.keys() <= _NO_CODE and form.clean.__module__.startswith("django.contrib."):
+        return form.get_user() is not None
+    return not form.errors and (backend_accepted(request) or is_redirect(request, response))
 
 
-class _NoteValidForm:
-    """A subclass may lead from a valid form to a second step, in place of calling login()."""
+class _KeepForm:
+    """A subclass may answer with a redirect or JSON, and those don't hold the form."""
 
     request: Any
 
     def form_valid(self, form: Any) -> Any:
-        self.request._ratelimit_form_valid = True
+        self.request._ratelimit_form = form
         return super().form_valid(form)  # type: ignore[misc]
+
+    def form_invalid(self, form: Any) -> Any:
+        self.request._ratelimit_form = form
+        return super().form_invalid(form)  # type: ignore[misc]
 
 
 def _old_password_was_right(request: HttpRequest, response: Any) -> bool:
@@ -74,7 +83,7 @@ RESET = Reset(mixin=_CountMails, is_form=True)
 
 def auth_rows() -> list[Row]:
     views = "django.contrib.auth.views"
-    login = Login(succeeded=_password_was_right, is_form=True, mixin=_NoteValidForm)
+    login = Login(succeeded=_password_was_right, is_form=True, mixin=_KeepForm)
     return [
         Row(f"{views}.LoginView", login),
         Row(f"{views}.PasswordChangeView", PASSWORD_CHANGE),
