@@ -13,6 +13,7 @@ from rest_framework import serializers
 from rest_framework.authtoken.views import ObtainAuthToken
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.response import Response
+from rest_framework.throttling import BaseThrottle
 from rest_framework_simplejwt.views import TokenObtainPairView
 
 from django_ratelimit_guard import guard_login, guard_verification
@@ -151,6 +152,18 @@ def test_a_token_view_that_answers_200_to_a_wrong_password_still_counts_it(serve
     serve(path("in/", Cheerful.as_view()))
     assert {Browser(door="/in/").log_in().status_code for _ in range(6)} == {200}
     assert Browser(door="/in/").guess(times=6) == FIVE
+
+
+def test_what_a_drf_throttle_refuses_is_no_failure(serve, configure):
+    class Shut(BaseThrottle):
+        def allow_request(self, request, view):
+            return False
+
+    configure(AUTO_GUARD=True)
+    shut = TokenObtainPairView.as_view(throttle_classes=[Shut])
+    serve(path("shut/", shut), path("in/", TokenObtainPairView.as_view()))
+    assert {Browser(door="/shut/").log_in().status_code for _ in range(6)} == {429}
+    assert Browser(door="/in/").guess(times=6) == [401] * 5 + [429]
 
 
 def test_a_token_view_is_counted_by_the_input_that_its_serializer_has():

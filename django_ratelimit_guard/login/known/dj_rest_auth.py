@@ -15,7 +15,7 @@ from ..mails import count_mails, counted_mail
 from ..resets import Reset
 from ..table import Row
 from ..verification import KeepKnown, Verification
-from .drf import errors_of, gave_token, is_success, unless_wrong
+from .drf import errors_of, gave_token, passed_or_throttled, unless_wrong
 
 _USER_OF_TOKEN = "dj_rest_auth.mfa.utils.verify_ephemeral_token"
 
@@ -82,7 +82,7 @@ def social_rows() -> list[Row]:
 
 def mfa_rows() -> list[Row]:
     views = "dj_rest_auth.mfa.views"
-    second_step = Verification(secret="code", user=_user_of_token, succeeded=is_success)
+    second_step = Verification(secret="code", user=_user_of_token, succeeded=passed_or_throttled)
     return [
         Row(f"{views}.MFAVerifyView", second_step, needs=[_USER_OF_TOKEN]),
         Row(f"{views}.TOTPDeactivateView", Verification(secret="code", succeeded=unless_wrong())),

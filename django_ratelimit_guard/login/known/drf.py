@@ -22,15 +22,18 @@ def _note_failure(request: Any = None, **kwargs: Any) -> None:
         signin_of(request).has_failed = True
 
 
-def is_success(request: HttpRequest, response: Any) -> bool:
-    return 200 <= getattr(response, "status_code", 0) < 300
+def passed_or_throttled(request: HttpRequest, response: Any) -> bool:
+    """A throttle refuses before the view checks anything, so its 429 is no wrong guess."""
+    status = getattr(response, "status_code", 0)
+    return 200 <= status < 300 or (status == 429 and getattr(response, "exception", False))
 
 
 def gave_token(request: HttpRequest, response: Any) -> bool:
     """Some subclasses answer 200 to a wrong password too, so after one we need to see a token."""
     data = getattr(response, "data", None)
     has_token = isinstance(data, dict) and any(data.get(name) for name in _TOKENS)
-    return is_success(request, response) and (has_token or not signin_of(request).has_failed)
+    is_clean = has_token or not signin_of(request).has_failed
+    return is_clean and passed_or_throttled(request, response)
 
 
 def errors_of(response: Any) -> dict[str, Any]:
@@ -48,7 +51,7 @@ def unless_wrong(*other_fields: str) -> Callable[[HttpRequest, Any], bool]:
             return True  # DRF has turned the request away before the view could check anything.
         errors = errors_of(response)
         harmless = [field in other_fields or _is_harmless(errors[field]) for field in errors]
-        return is_success(request, response) or (bool(errors) and all(harmless))
+        return passed_or_throttled(request, response) or (bool(errors) and all(harmless))
 
     return succeeded
 
