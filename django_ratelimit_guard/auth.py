@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from .login import devices
 from .login.backend import aguarded, guarded
 from .login.mails import count_mails
+from .login.resets import prepare_device
 from .login.signin import is_being_served, trust_after
 
 
@@ -45,11 +46,18 @@ class TrustDeviceMixin:
 
     request: HttpRequest
 
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response: HttpResponse = super().get(request, *args, **kwargs)  # type: ignore[misc]
+        prepare_device(request, response)
+        return response
+
     def form_valid(self, form: Any) -> HttpResponse:
         old_password = form.user.password
         response: HttpResponse = super().form_valid(form)  # type: ignore[misc]
         entry = devices.after_reset(form.user, old_password)
-        if is_being_served(self.request):  # Then this must follow the cookie of a login().
+        if is_being_served(
+            self.request
+        ):  # This must replace the cookie of any login().
             trust_after(self.request, form.user, entry)
         else:
             devices.set_cookie(self.request, response, entry)

@@ -24,7 +24,9 @@ _SALT = "django_ratelimit_guard.device"
 _BY_RESET = "reset-"
 _BY_PASSWORD_ALONE = "password-"
 
-# This refuses nothing. It remembers for a week which passwords a reset link has set.
+# A double click on a reset's last button may set the password twice, with two salts, and the
+# browser drops the first response. So the cookie may not match the hash that was saved last. This
+# limit refuses nothing: it remembers for a week each hash that a reset has set, by the reset's id.
 _SET_BY_RESET = Limit("100/7d", "header:Reset", name="reset-finished", algorithm="sliding")
 
 
@@ -70,16 +72,17 @@ def entry_of(request: HttpRequest, user: Any) -> Entry | None:
 
 
 def after_login(user: Any, name: str = "", owes_a_code: bool = False) -> Entry:
-    return _new_entry(user, _BY_PASSWORD_ALONE * owes_a_code + get_random_string(12), name)
+    prefix = _BY_PASSWORD_ALONE if owes_a_code else ""
+    return _new_entry(user, prefix + get_random_string(12), name)
+
+
+def before_reset(user: Any) -> Entry:
+    """For a browser that has opened a live link. It is worthless until that reset is finished."""
+    return _new_entry(user, _reset_id(user, user.password), "")._replace(password="")
 
 
 def after_reset(user: Any, old_password: str) -> Entry:
-    """A double click sets the password twice, with two salts, and either hash may be the last.
-
-    So both requests give the device the same id, and each notes its hash under that id.
-    """
-    link = salted_hmac(_SALT, f"{user.pk} {old_password}", algorithm="sha256").hexdigest()[:12]
-    entry = _new_entry(user, _BY_RESET + link, "")
+    entry = _new_entry(user, _reset_id(user, old_password), "")
     _SET_BY_RESET.hit(entry.password)
     return entry
 
@@ -104,6 +107,11 @@ def set_cookie(request: HttpRequest, response: HttpResponseBase, new: Entry) -> 
 def _new_entry(user: Any, device: str, name: str) -> Entry:
     tags = _tag(device, names.clean(name)), _tag(device, user.get_session_auth_hash())
     return Entry(str(user.pk), device, int(time.time()), *tags)
+
+
+def _reset_id(user: Any, old_password: str) -> str:
+    digest = salted_hmac(_SALT, f"{user.pk} {old_password}", algorithm="sha256").hexdigest()
+    return _BY_RESET + digest[:12]
 
 
 def _read(request: HttpRequest) -> list[Entry]:
@@ -132,10 +140,10 @@ def _has_same_password(entry: Entry, user: Any) -> bool:
 
 
 def _generation(user: Any, name: str, owns: names.Owns | None) -> str:
-    """A new password starts a new budget, so that old cookies can't have spent the owner's.
+    """Each new password gets a new budget, which stolen cookies of the old one can't have spent.
 
-    It doesn't under an email or a phone number that may be another user's, or changing one's own
-    password would buy guesses at theirs.
+    But if the name is an email or a phone number that may be another user's, the budget stays.
+    Otherwise each change of one's own password would buy more guesses at that user's.
     """
     is_shared = "@" in name and names.is_anothers(user, user.get_email_field_name(), name)
     is_unproved = owns and ("@" in name or name.startswith("+")) and not owns(user, name)

@@ -1,6 +1,6 @@
 """RESET_LIMITS, and making the browser that finishes a reset a known device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,17 +58,31 @@ class ResetFinish(Guard):
 
     purpose = "device"
 
-    user: Callable[[Any], Any] | None = None  # Whose link it is. It is asked before the view.
+    methods: Collection[str] | None = ("GET", "POST")
+    user: Callable[[Any], Any]  # Whose link it is. It is asked before the view.
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:
-        signin.notes[self] = self.user and self.user(request)
+        signin.notes[self] = self.user(request) if request.method == "POST" else None
         return UNLIMITED
 
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
-        old = signin.notes[self]
-        if old and self.succeeded and self.succeeded(request, response):
+        if request.method == "GET":
+            prepare_device(request, response)
+        elif (old := signin.notes[self]) and self.succeeded and self.succeeded(request, response):
             # The primary, because a replica may not have the new password yet.
             users = old._meta.base_manager.db_manager(router.db_for_write(type(old), instance=old))
             user = users.filter(pk=old.pk).first()
             if user and user.password != old.password:
                 trust_after(request, user, devices.after_reset(user, old.password))
+
+
+def prepare_device(request: HttpRequest, response: Any) -> None:
+    """Set the cookie with the form for the new password already, in case of a double click.
+
+    The second click may find the link used up, and the browser keeps only the answer to that one.
+    """
+    context = getattr(response, "context_data", None) or {}
+    user = getattr(context.get("form"), "user", None)
+    is_live = hasattr(user, "get_session_auth_hash") and context.get("validlink", True)
+    if is_live and not devices.entry_of(request, user):
+        devices.set_cookie(request, response, devices.before_reset(user))

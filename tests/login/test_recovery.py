@@ -56,6 +56,35 @@ def test_a_known_browser_that_has_spent_its_own_budget_gets_in_that_way_too(mail
     assert owner.log_in(password="brand new").status_code == 302
 
 
+@pytest.mark.parametrize("urls", [OURS, STOCK])
+def test_a_second_click_that_finds_the_link_used_up_still_gets_in(
+    serve, configure, mailoutbox, urls
+):
+    configure(AUTO_GUARD=urls == STOCK)
+    admin_urls = path("admin/", admin.site.urls)  # Its templates are the reset's.
+    serve(path("in/", guard_login(form_login)), path("me/", include(urls)), admin_urls, alone=True)
+    owner, stranger, first_click = Browser(door="/in/"), Browser(door="/in/"), Browser()
+    owner.post(*links(refusal(owner)), {"email": "alice@example.com"})
+    form_url = owner.client.get(re.search(r"/me/reset/\S+", mailoutbox[0].body)[0]).url
+    owner.client.get(form_url)
+    stranger.client.get(form_url)
+    assert owner.log_in().status_code == 429
+    form = {"new_password1": "brand new", "new_password2": "brand new"}
+    first_click.client.cookies["sessionid"] = owner.client.cookies["sessionid"].value
+    assert first_click.post(form_url, form).status_code == 302
+    assert owner.post(form_url, form).status_code == 200
+    assert stranger.log_in(password="brand new").status_code == 429
+    assert owner.log_in(password="brand new").status_code == 302
+
+
+def test_opening_a_link_leaves_a_known_browser_known(mailoutbox):
+    owner = Browser()
+    owner.log_in()
+    owner.post(*links(refusal(Browser())), {"email": "alice@example.com"})
+    owner.client.get(re.search(r"/accounts/reset/\S+", mailoutbox[0].body)[0], follow=True)
+    assert owner.log_in().status_code == 302
+
+
 def test_a_wrong_link_makes_no_browser_known(serve, configure):
     configure(AUTO_GUARD=True)
     serve(path("me/", include(STOCK)))
