@@ -5,8 +5,8 @@ from django.urls import URLPattern
 
 from .auth import GuardedPasswordResetForm, TrustDeviceMixin
 from .decorators import Decorator
+from .login.declared import DeclaredRule
 from .login.decorators import guard_login
-from .login.guards import SiteGuardRule
 from .login.known.django import PASSWORD_CHANGE, RESET
 
 
@@ -16,12 +16,12 @@ class LoginView(views.LoginView):
         return [*super().get_template_names(), "django_ratelimit_guard/login.html"]
 
 
-@Decorator(SiteGuardRule(PASSWORD_CHANGE, on_error=None))
+@Decorator(DeclaredRule(PASSWORD_CHANGE))
 class PasswordChangeView(views.PasswordChangeView):
     pass
 
 
-@Decorator(SiteGuardRule(RESET, on_error=None))
+@Decorator(DeclaredRule(RESET))
 class PasswordResetView(views.PasswordResetView):
     form_class = GuardedPasswordResetForm
 

@@ -10,7 +10,7 @@ from ..core.callables import lineage
 from ..login import table
 from ..login.automatic import guards_in_force
 from ..login.backend import has_guarded_backend
-from ..login.guards import SiteGuardRule
+from ..login.declared import DeclaredRule
 from ..login.signin import Guard
 from ..serving.rulemap import Entry, RuleMap, get_rule_map
 from ..serving.rules import Rule
@@ -45,7 +45,7 @@ def _cover(route: Route, has_middleware: bool, has_backend: bool) -> Coverage:
     guards = [
         (source, guard)
         for source, rule in rules
-        if isinstance(rule, SiteGuardRule)
+        if isinstance(rule, DeclaredRule)
         for guard in rule.guards_on(view)
     ]
     if has_middleware:

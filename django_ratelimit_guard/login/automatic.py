@@ -1,22 +1,21 @@
 """AUTO_GUARD: the guards that the middleware puts on the views that we recognise."""
 
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from django.core.signals import setting_changed
-from django.dispatch import receiver
 from django.http import HttpRequest
 
-from ..conf import get_config, warn_once
+from ..conf import get_config
 from ..serving.rulemap import get_rule_map
 from ..serving.rules import Rule
-from ..urlconf.routes import all_routes, view_class
-from ..urlconf.views import arguments_of, decorator_rules
+from ..urlconf.routes import all_routes
+from ..urlconf.views import decorator_rules
 from . import devices, table
 from .backend import has_guarded_backend
-from .guards import GuardRule, SiteGuardRule
+from .declared import DeclaredRule
+from .guards import GuardRule
+from .mixins import mix_in
 from .signin import Guard, SignIn
 from .verification import KeepKnown, Verification
 
@@ -31,7 +30,6 @@ def automatic_guards(request: HttpRequest, view: Any) -> Sequence[Rule]:
 
 @table.per_site
 def _rules_for(view: Any) -> Sequence[Rule]:
-    # Without AUTO_GUARD nothing is counted here, but a guard elsewhere relies on known devices.
     is_wanted = get_config().enabled and table.is_known(view) and _site_guards_logins()
     return (AutomaticRule(view),) if is_wanted else ()
 
@@ -43,17 +41,19 @@ class AutomaticRule(GuardRule):
 
     @cached_property
     def _decorated(self) -> set[str]:
-        return purposes_of((rule for _, rule in decorator_rules(self.view)), self.view)
+        """The purposes that the site's decorators will guard, after the middleware has run."""
+        own = [rule for _, rule in decorator_rules(self.view) if isinstance(rule, DeclaredRule)]
+        return {guard.purpose for rule in own for guard in rule.guards_on(self.view)}
 
     def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
         names = []
         if (match := request.resolver_match) and match.url_name:
             names = [match.view_name, ":".join([*match.app_names, match.url_name])]
-        guards = guards_in_force(self.view, names, self._decorated | signin.replaced)
-        signin.replaced.update(guard.purpose for guard in guards)
+        guards = guards_in_force(self.view, names, self._decorated | signin.purposes)
+        signin.purposes.update(guard.purpose for guard in guards)
         for guard in guards:
             if guard.mixin is not None:
-                _mix_in(self.view, guard.mixin)
+                mix_in(self.view, guard.mixin)
         return guards
 
 
@@ -62,6 +62,7 @@ def guards_in_force(view: Any, url_names: Iterable[str], replaced: Collection[st
     left = [guard for guard in table.guards_of(view) if guard.purpose not in replaced]
     if get_config().auto_guard and not is_turned_off(url_names):
         return left
+    # Nothing is counted then, but the site's own login guard still relies on known devices.
     keep_known = [
         KeepKnown(user=guard.user, methods=guard.methods, when=_has_cookie)
         for guard in left
@@ -75,11 +76,6 @@ def is_turned_off(url_names: Iterable[str]) -> bool:
     return any(name in entries and entries[name].rule is None for name in url_names)
 
 
-def purposes_of(rules: Iterable[Rule], view: Any) -> set[str]:
-    own = [rule for rule in rules if isinstance(rule, SiteGuardRule)]
-    return {guard.purpose for rule in own for guard in rule.guards_on(view)}
-
-
 @table.per_site
 def _site_guards_logins() -> bool:
     if get_config().auto_guard or has_guarded_backend():
@@ -91,31 +87,3 @@ def _site_guards_logins() -> bool:
 
 def _has_cookie(request: HttpRequest) -> bool:
     return devices.COOKIE in request.COOKIES
-
-
-_mixed: list[dict[str, Any]] = []
-
-
-def _mix_in(view: Any, mixin: type) -> None:
-    """Have this URL's view run as a subclass with the mixin, inside whatever decorates it.
-
-    as_view() sets each of its arguments on the new instance, and __class__ can be one of them.
-    The package's own class, and every other URL that uses it, stay as they are.
-    """
-    cls, arguments = view_class(view), arguments_of(view)
-    if "__class__" in arguments or cls is None or issubclass(cls, mixin):
-        return
-    names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-    with suppress(TypeError):  # A site's own __init__ may take no such argument.
-        subclass = type(cls)(cls.__name__, (mixin, cls), names)
-        if type(cls(**arguments, __class__=subclass)) is subclass:
-            arguments["__class__"] = subclass
-            _mixed.append(arguments)
-            return
-    warn_once(f"{cls.__name__} is only partly guarded. Pass **kwargs on from its __init__().")
-
-
-@receiver(setting_changed)
-def _unmix(**kwargs: Any) -> None:
-    while _mixed:
-        _mixed.pop().pop("__class__", None)

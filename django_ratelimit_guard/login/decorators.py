@@ -8,12 +8,18 @@ from django.core.exceptions import ImproperlyConfigured
 from ..core.callables import require_sync
 from ..decorators import Decorator, View, makes_rules
 from ..serving.rules import Succeeded, When
-from .guards import Login, SiteGuardRule
+from .declared import DeclaredRule
+from .guards import Login
 from .resets import Reset
-from .signin import Guard, Unsaid
+from .signin import Guard
 from .verification import Verification
 
-_USERNAME, _PASSWORD = Unsaid("username"), Unsaid("password")
+
+class _Unsaid(str):
+    """A parameter's default, which the table of known views may overrule."""
+
+
+_USERNAME, _PASSWORD = _Unsaid("username"), _Unsaid("password")
 
 
 @overload
@@ -71,8 +77,8 @@ def guard_verification(
         raise ImproperlyConfigured(f"secret={secret!r} must be a word for it, such as 'code'.")
     if user is not None:
         require_sync("user", user)
-    guard = Verification(secret=secret if secret is _PASSWORD else secret.strip().lower())
-    return _decorator(guard, on_error, when, succeeded, user=user)
+    word = None if secret is _PASSWORD else secret.strip().lower()
+    return _decorator(Verification(), on_error, when, succeeded, secret=word, user=user)
 
 
 @overload
@@ -84,7 +90,7 @@ def guard_password_reset(field: Any = "email", on_error: str | None = None) -> A
     """Count every POST under RESET_LIMITS. `field` is the posted input with the address."""
     if callable(field):
         return guard_password_reset("email", on_error)(field)
-    return Decorator(SiteGuardRule(Reset(field=_field_name(field)), on_error))
+    return Decorator(DeclaredRule(Reset(field=_field_name(field)), on_error))
 
 
 def _decorator(
@@ -94,7 +100,7 @@ def _decorator(
         require_sync("when", when)
     if succeeded is not None:
         require_sync("succeeded", succeeded, "request, response")
-    return Decorator(SiteGuardRule(guard, on_error, when=when, succeeded=succeeded, **said))
+    return Decorator(DeclaredRule(guard, on_error, when=when, succeeded=succeeded, **said))
 
 
 def _field_name(field: object) -> str:

@@ -1,7 +1,12 @@
-"""The login guard, and the rule that applies guards of every kind to a request.
+"""What happens to a guarded login, in the order in which it happens.
 
-serving/steps.py calls GuardRule.decide(), which calls Login.before(). That charges LOGIN_LIMITS
-through the engine, and steps.py answers a refusal with 429 before any password is checked.
+1. serving/steps.py calls GuardRule.decide() before the view, which applies the view's guards.
+2. The guard of a login, Login.before(), has the engine charge one try to LOGIN_LIMITS: to the name
+   at this address, to the address and to the name. A known device has counters of its own instead.
+3. If a counter is full, nothing stays charged and the view never runs, so no password is checked.
+   steps.py sends the 429 of serving/responses.py, whose page links to the password reset.
+4. Otherwise the view runs. The try stays charged unless Login.after() or on_logged_in() learns
+   that the password was right.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +24,7 @@ from ..core.decisions import UNLIMITED, Decision, strictness
 from ..serving.limits import Limit, Scope
 from ..serving.rules import Rule
 from ..serving.state import RequestState
-from ..urlconf.views import decorator_rules, inputs_if_without
+from ..urlconf.views import inputs_if_without
 from . import attempts, challenge, devices, table
 from .backend import has_guarded_backend
 from .names import Owns
@@ -35,39 +40,56 @@ from .signin import (
 )
 
 
+class GuardRule(Rule):
+    """Applies the guards of the request's view in turn. They are charged all or not at all."""
+
+    purpose = "guard"
+
+    def __init__(self, on_error: str | None = None) -> None:
+        super().__init__((), on_error=on_error)
+        self.may_block = True  # Recognising a known device takes a query.
+
+    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
+        signin, decisions = signin_of(request), []
+        signin.rule = self
+        now_serving(request)
+        for guard in self.guards_for(request, signin):
+            if request.method == "GET" and (reply := guard.answer_get(request)):
+                state.reply = reply
+                return UNLIMITED
+            if guard.methods is not None and request.method not in guard.methods:
+                continue
+            # An address in ALLOW is never counted, but its browser may still become known.
+            if is_exempt(request) and guard.purpose != "device":
+                decisions.append(UNLIMITED)
+            elif guard.when is None or guard.when(request):
+                signin.guards.append(guard)
+                decisions.append(decision := guard.before(request, signin))
+                state.record(decision)
+                if not decision.allowed:
+                    signin.cancel()
+                    break
+                state.on_response(partial(guard.after, request, signin=signin))
+        if decisions:
+            state.rules_met += (self,)
+        return max(decisions, key=strictness, default=None)
+
+    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
+        """The site's own guard in declared.py, or those of AUTO_GUARD in automatic.py."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Login(Guard):
     """Charges a try for each posted name before the view runs, and refunds a right password."""
 
     purpose = "login"
 
-    fields: Sequence[str] = ("username",)
-    clean: Callable[[str, str], str] | None = None  # From a field and its value to the name.
+    fields: Sequence[str] = ("username",)  # The inputs that may hold the name.
+    clean: Callable[[str, str], str] | None = None  # From an input and its value to the name.
     owns: Owns | None = None
-    is_form: bool = False  # It is an HTML form, which a browser posts.
+    is_form: bool = False  # It is an HTML form, so a browser is there to solve a challenge.
     challenge: bool | None = None
-
-    @property
-    def limits(self) -> Sequence[Limit]:
-        budgets = challenge.limits().values() if self.is_challenged else ()
-        return [*attempts.login_limits().values(), *budgets]
-
-    @property
-    def is_challenged(self) -> bool:
-        is_wanted = self.is_form if self.challenge is None else self.challenge
-        return is_wanted and bool(get_config().challenge)
-
-    def describe_key(self, limit: Limit) -> str:
-        return limit.key.identity.replace("field:username", "field:" + "|".join(self.fields))
-
-    def on(self, view: Any) -> "Login":
-        """A subclass often takes an email where its base class takes a username."""
-        inputs = inputs_if_without(self.fields, view)
-        usual = "username", "email", "login", "phone", get_user_model().USERNAME_FIELD
-        return replace(self, fields=[name for name in inputs if name in usual] or self.fields)
-
-    def takes_after(self, known: Guard) -> bool:
-        return isinstance(known, Login)
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:
         signin.owns = self.owns or signin.owns
@@ -81,23 +103,42 @@ class Login(Guard):
         else:
             decision = signin.charge([check for attempt in tried for check in attempt.checks])
         if decision._is_challenge:
-            signin.state.reply = challenge.respond(request, decision)
+            signin.state.reply = challenge.respond(request, decision)  # In place of the usual 429.
         elif not decision.allowed:
-            signin.way_back = way_back(request)
+            signin.way_back = way_back(request)  # The link to the reset, for the page of the 429.
         return decision
-
-    def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:
-        return challenge.serve(request) if self.is_challenged else None
 
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
         if self.succeeded is not None and self.succeeded(request, response):
             attempts.refund_success(signin)
+
+    def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:
+        return challenge.serve(request) if self.is_challenged else None
 
     def _posted_names(self, request: HttpRequest) -> list[str]:
         """With no name at all, the try counts per address."""
         posted = [(field, value) for field in self.fields if (value := read_field(request, field))]
         names = [(self.clean and self.clean(field, value)) or value for field, value in posted]
         return list(dict.fromkeys(names)) or [""]
+
+    @property
+    def is_challenged(self) -> bool:
+        is_wanted = self.is_form if self.challenge is None else self.challenge
+        return is_wanted and bool(get_config().challenge)
+
+    @property
+    def limits(self) -> Sequence[Limit]:
+        budgets = challenge.limits().values() if self.is_challenged else ()
+        return [*attempts.login_limits().values(), *budgets]
+
+    def describe_key(self, limit: Limit) -> str:
+        return limit.key.identity.replace("field:username", "field:" + "|".join(self.fields))
+
+    def fitted_to(self, view: Any) -> "Login":
+        """A subclass often takes an email where its base class takes a username."""
+        inputs = inputs_if_without(self.fields, view)
+        usual = "username", "email", "login", "phone", get_user_model().USERNAME_FIELD
+        return replace(self, fields=[name for name in inputs if name in usual] or self.fields)
 
 
 def _charge_with_challenge(
@@ -114,95 +155,20 @@ def _charge_with_challenge(
     return decision
 
 
-class GuardRule(Rule):
-    """Applies the guards of the request's view in turn. They are charged all or not at all."""
-
-    purpose = "guard"
-
-    def __init__(self, on_error: str | None = None) -> None:
-        super().__init__((), on_error=on_error)
-        self.may_block = True  # A known device is checked against its user.
-
-    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
-        raise NotImplementedError
-
-    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> Decision | None:
-        signin, decisions = signin_of(request), []
-        signin.rule = self
-        now_serving(request)
-        for guard in self.guards_for(request, signin):
-            if request.method == "GET" and (reply := guard.answer_get(request)):
-                state.reply = reply
-                return UNLIMITED
-            if guard.methods is not None and request.method not in guard.methods:
-                continue
-            if is_exempt(request) and guard.purpose != "device":
-                decisions.append(UNLIMITED)
-            elif guard.when is None or guard.when(request):
-                signin.guards.append(guard)
-                decisions.append(decision := guard.before(request, signin))
-                state.record(decision)
-                if not decision.allowed:
-                    signin.cancel()
-                    break
-                state.on_response(partial(guard.after, request, signin=signin))
-        if decisions:
-            state.rules_met += (self,)
-        return max(decisions, key=strictness, default=None)
-
-
-class SiteGuardRule(GuardRule):
-    """A guard that the site has put on a view or in RULES. `said` has the options that it gave."""
-
-    def __init__(self, default: Guard, on_error: str | None, **said: Any) -> None:
-        super().__init__(on_error)
-        self.said = {name: value for name, value in said.items() if value is not None}
-        self.guard = replace(default, **self.said)
-        self.purpose = default.purpose
-
-    @property
-    def limits(self) -> Sequence[Limit]:
-        return self.guard.limits
-
-    def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
-        view = request.resolver_match and request.resolver_match.func
-        guards = [
-            guard
-            for guard in (_guards_on(self, view) if view else [self.guard])
-            if guard.purpose == self.purpose or guard.purpose not in signin.replaced
-        ]
-        signin.replaced.update(guard.purpose for guard in guards)
-        return guards
-
-    def guards_on(self, view: Any) -> list[Guard]:
-        """On a known view, the table fills in whatever the site has left unsaid."""
-        known = table.guards_of(view)
-        guards = [replace(each, **self.said) for each in known if self.guard.takes_after(each)]
-        if not guards:
-            return [self.guard]
-        # There a right password is refunded, so a code that the view also checks needs a guard.
-        has_own = any(rule.purpose == "verification" for _, rule in decorator_rules(view))
-        if self.purpose == "login" and not has_own:
-            guards += [guard for guard in known if guard.purpose == "verification"]
-        return guards
-
-
-_guards_on = table.per_site(SiteGuardRule.guards_on)
-
-
 def on_logged_in(request: HttpRequest | None, user: Any, **kwargs: Any) -> None:
     """Receives user_logged_in: refund the try, and make the browser a known device."""
     if request is None or not is_being_served(request) or not get_config().enabled:
         return
     signin = signin_of(request)
     is_guarded = any(guard.purpose in ("login", "verification") for guard in signin.guards)
-    # The last step of a login may be a view of its own, which checks no password.
+    # The last step of a login may be a view with no guard, since it checks no password.
     if not (is_guarded or get_config().auto_guard or has_guarded_backend()):
         return
     attempts.refund_success(signin, user)
     for guard in signin.guards:
         guard.logged_in(user, signin)
     if hasattr(user, "get_session_auth_hash"):
+        # django-otp calls login() after the password alone, and asks for the code later.
         was = devices.entry_of(request, user)
         owes_a_code = (was is None or was.owes_a_code) and table.owes_a_code(user)
         entry = devices.after_login(user, attempts.proved_name(signin), owes_a_code)

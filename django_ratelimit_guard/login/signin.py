@@ -17,18 +17,16 @@ from ..engine.engine import get_engine
 from ..serving.limits import Limit
 from ..serving.rules import Rule, Succeeded, When
 from ..serving.state import RequestState, last_state, state_of
+from ..urlconf.views import runs_before_view
 from . import devices
 from .names import Owns
-
-
-class Unsaid(str):
-    """A parameter's default, which the table of known views may overrule."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Guard:
     """One thing that a view checks or sends, and how to count it. It keeps no state."""
 
+    # "login", "verification" or "reset". A "device" guard counts nothing and only sets the cookie.
     purpose: ClassVar[str]
 
     methods: Collection[str] | None = ("POST",)  # None stands for all.
@@ -45,13 +43,9 @@ class Guard:
         """The key of one of its limits, as it is read on this view."""
         return limit.key.identity
 
-    def on(self, view: Any) -> "Guard":
-        """This row of the table, fitted to one of the site's views."""
+    def fitted_to(self, view: Any) -> "Guard":
+        """This guard of the table's, as it applies to the site's own subclass of the view."""
         return self
-
-    def takes_after(self, known: "Guard") -> bool:
-        """Whether this guard of the site's takes its unsaid options from that one of the table."""
-        return False
 
     def before(self, request: HttpRequest, signin: "SignIn") -> Decision:
         """Charge the request, before the view runs."""
@@ -87,7 +81,7 @@ class SignIn:
     def __init__(self, request: HttpRequest | None, state: RequestState) -> None:
         self.request, self.state = request, state
         self.rule = Rule(())  # The one that is being applied, which has the outage policy.
-        self.replaced: set[str] = set()  # The purposes for which the site has a guard of its own.
+        self.purposes: set[str] = set()  # Those that a rule has already brought a guard for.
         self.guards: list[Guard] = []  # Those that have applied.
         self.attempts: list[LoginAttempt] = []  # One for each name that a guard found posted.
         self.calls: list[LoginAttempt] = []  # One for each call of authenticate().
@@ -121,6 +115,11 @@ class SignIn:
         for charge in self._charges:
             charge.refund()
 
+    def refused_by(self, rule: Rule) -> None:
+        """A limit on something that the view calls may come after the check, and frees nothing."""
+        if self._charges and runs_before_view(rule, self.request):
+            self.cancel()
+
 
 _serving: ContextVar[Callable[[], HttpRequest | None]] = ContextVar("serving")
 
@@ -134,6 +133,7 @@ def signin_of(request: HttpRequest | None) -> SignIn:
 
 
 def now_serving(request: HttpRequest) -> None:
+    """Remember the request, for request_behind()."""
     _serving.set(ref(django_request(request)))
 
 

@@ -73,7 +73,7 @@ def per_site(function: Callable[..., T]) -> Callable[..., T]:
 @per_site
 def guards_of(view: Any) -> tuple[Guard, ...]:
     """The guards that the table has for this view. It may make a form, and so may block."""
-    return tuple(guard.on(view) for row in _rows_of(view) for guard in row.guards)
+    return tuple(guard.fitted_to(view) for row in _rows_of(view) for guard in row.guards)
 
 
 def is_known(view: Any) -> bool:

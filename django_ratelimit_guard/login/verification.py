@@ -16,10 +16,11 @@ from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..serving.limits import NO_SCOPE, GuardLimit, Limit
 from . import devices, table
-from .signin import Guard, SignIn, Unsaid, signin_of, trust_after
+from .signin import Guard, SignIn, signin_of, trust_after
 from .users import current_user
 
-# A kind that no search looks for, so that unlocking a user named "code" frees nobody else.
+# The kind of a key's part that is our own word, such as "code". The operators' search skips this
+# kind, or unlocking a user named "code" would unlock everybody.
 _WORD = "verify"
 
 
@@ -62,7 +63,6 @@ class Verification(Guard):
 
     secret: str = "password"
     user: Callable[[Any], Any] | None = None  # It gives the user, or the primary key.
-    quiet: bool = False  # Only a refusal has headers.
 
     @property
     def limits(self) -> Sequence[Limit]:
@@ -70,10 +70,6 @@ class Verification(Guard):
 
     def describe_key(self, limit: Limit) -> str:
         return f"user,secret:{self.secret}"
-
-    def takes_after(self, known: Guard) -> bool:
-        is_alike = isinstance(self.secret, Unsaid) or getattr(known, "secret", "") == self.secret
-        return known.purpose == self.purpose and is_alike
 
     def user_of(self, request: HttpRequest) -> Any:
         """The user, or None. A primary key that no user has is given back as it is."""
@@ -96,7 +92,7 @@ class Verification(Guard):
             who = USER, str(getattr(user, "pk", user)), str(getattr(user, "pk", user))
         source = "known devices" if entry and not entry.owes_a_code else "other devices"
         # Beside a login, these limits' headers would tell a stranger that the account exists.
-        quiet = self.quiet or bool(signin_of(request).attempts)
+        quiet = bool(signin_of(request).attempts)
         return _checks(_Subject(who, _word(self.secret), _word(source)), quiet)
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:

@@ -64,6 +64,16 @@ def decorator_rules(view: Any) -> list[tuple[str, Rule]]:
     return [(source, decoration.rule) for decoration, source in sources.items()]
 
 
+def runs_before_view(rule: Rule, request: Any) -> bool:
+    """Whether the rule decorates the request's view, or the method that the request goes to."""
+    if request.resolver_match is None:
+        return False
+    view, verb = request.resolver_match.func, request.method.lower()
+    handler = view.actions.get(verb) if _actions(view) else verb
+    entered = [view, *(f for name, f in methods_of(view).items() if name in ("dispatch", handler))]
+    return any(each.rule is rule for function in entered for each in decorations_of(function))
+
+
 def _inputs_if_in_doubt(fields: Collection[str], view: Any) -> list[str]:
     if _is_admin_login(view):
         form = form_of(view) or import_string("django.contrib.auth.forms.AuthenticationForm")
