@@ -117,8 +117,14 @@ def _revision() -> Iterator[int]:
     alias, revisions = alias_for("Ban"), rows_of("Revision")
     with read_committed(connections[alias]):
         while not revisions.update(number=F("number") + 1):
-            first = revisions.model(id=1, series=uuid4().hex)
-            revisions.bulk_create([first], ignore_conflicts=True)
+            # If writers that race for the first row ignored the conflict, MySQL would deadlock.
+            names_key = connections[alias].features.supports_update_conflicts_with_target
+            revisions.bulk_create(
+                [revisions.model(id=1, series=uuid4().hex)],
+                update_conflicts=True,
+                update_fields=["series"],
+                unique_fields=["id"] if names_key else None,
+            )
         yield revisions.get().number
     after_transaction(alias, get_rulings().catch_up)
 
