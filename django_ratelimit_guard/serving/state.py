@@ -27,7 +27,7 @@ class RequestState:
     policies: tuple[Policy, ...] = ()  # Every limit that the headers may list.
     charges: tuple[Charge, ...] = ()
     holds_slots = False
-    logins: Any = None  # The attempts of login/guards.py.
+    logins: Any = None  # The SignIn of login/signin.py, once a guard or a guarded backend has run.
     store_failed = False  # One request never waits for a dead store twice.
 
     refusal: Decision | None = None  # The response must be this refusal.

@@ -44,6 +44,8 @@ def before_view(
         state.answered = True
         return state.reply
     if decision is not None and not decision.allowed and rule.block:
+        if state.logins:
+            state.logins.refused_by(rule)  # A guard may have charged a try that is now never made.
         return refuse(request, state, decision)
     return None
 
@@ -53,7 +55,7 @@ async def abefore_view(
 ) -> HttpResponseBase | None:
     if get_config().overrides and (forbidden := await arefuse_if_banned(request, state)):
         return forbidden
-    if rule.may_block:
+    if rule.may_block or state.logins:
         return await in_thread(before_view, request, state, rule, scope)
     decision = await rule.adecide(request, state, scope)
     if decision is not None and not decision.allowed and rule.block:
