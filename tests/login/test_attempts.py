@@ -8,11 +8,12 @@ from django.contrib.auth.views import LoginView
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
+from django.utils.decorators import method_decorator
 
-from django_ratelimit_guard import guard_login
+from django_ratelimit_guard import guard_login, ratelimit
 from tests.login.browsers import GUARDED_BACKEND, STOCK_BACKEND, Browser, address
 from tests.login.hashers import RIGHT, WRONG
-from tests.login.urls import form_login
+from tests.login.urls import async_login, form_login
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -146,3 +147,38 @@ def test_when_passes_a_request_by(serve):
 def test_a_bad_list_of_fields_fails_at_once(field):
     with pytest.raises(ImproperlyConfigured, match="name of a posted input"):
         guard_login(field)
+
+
+SHUT = ratelimit("0/m")
+
+
+@method_decorator(SHUT, name="post")
+class LimitedPost(LoginView):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("url", "view"),
+    [
+        ("shut/", guard_login(SHUT(form_login))),
+        ("async-shut/", guard_login(SHUT(async_login))),
+        ("shut/", SHUT(LoginView.as_view())),
+        ("shut/", LimitedPost.as_view()),
+    ],
+)
+def test_a_try_that_a_general_limit_refuses_is_not_counted(serve, configure, url, view):
+    configure(AUTO_GUARD=True)
+    serve(path(url, view))
+    assert Browser(door=f"/{url}").guess(times=6) == [429] * 6
+    assert Browser().guess(times=6) == [200] * 5 + [429]
+
+
+def test_a_limit_that_refuses_after_the_password_was_checked_frees_nothing(serve, checks):
+    @method_decorator(SHUT, name="get")
+    class ShowsTheFormAgain(LoginView):
+        def form_invalid(self, form):
+            return self.get(self.request)
+
+    serve(path("in/", guard_login(ShowsTheFormAgain.as_view())))
+    Browser(door="/in/").guess(times=7)
+    assert checks() == 5
