@@ -51,7 +51,9 @@ def _cover(route: Route, has_middleware: bool, has_backend: bool) -> Coverage:
     if has_middleware:
         replaced = {guard.purpose for _, guard in guards}
         guards += [(AUTO, guard) for guard in guards_in_force(view, route.names, replaced)]
-    guarded = {guard.purpose for _, guard in guards} | {"device", "login" if has_backend else ""}
+    guarded = {guard.purpose for _, guard in guards}
+    if has_backend:
+        guarded.add("login")
     if "django_ratelimit_guard.auth.GuardedPasswordResetForm" in lineage(form_of(view)):
         guarded.add("reset")
     listed = dict.fromkeys(guard.purpose for guard in table.guards_of(view))

@@ -87,7 +87,7 @@ def _moved_views() -> Messages:
 
 
 def _basic_auth(coverage: list[Coverage]) -> Messages:
-    """With AUTO_GUARD every other door is shut, so we name this one wherever it is, but once."""
+    """Under AUTO_GUARD one warning stands for all views. Without it, we name logins and resets."""
     is_automatic = get_config().auto_guard
     patterns = [
         each.route.pattern

@@ -19,7 +19,7 @@ from ..serving.limits import NO_SCOPE, GuardLimit, Limit
 from . import devices, names
 from .signin import LoginAttempt, SignIn, signin_of
 
-# These read a KnownDevice where other keys read a request.
+# These three read a KnownDevice, where other keys read a request.
 _OWNER = Reader("user", USER, lambda known: user_part(known.user))
 _DEVICE = Reader("device", EXACT, lambda known: make_part(EXACT, known.device))
 _PASSWORD = Reader("password", EXACT, lambda known: (EXACT, known.generation, "known devices"))
@@ -45,6 +45,7 @@ def login_limits() -> dict[str, Limit]:
 
 
 def new_attempt(signin: SignIn, name: str) -> LoginAttempt:
+    """The counters that a try at this name meets. Nothing is charged yet."""
     limits, request = login_limits(), signin.request
     known: Any = request and devices.recognise(request, name, signin.owns)
     if known:
@@ -94,7 +95,7 @@ def refund_success(signin: SignIn, user: Any = None) -> None:
     proved = [call for call in signin.calls if call.user] or signin.calls[-1:]
     checks = _unused(signin) if user else [c for each in signin.attempts for c in each.checks]
     own = signin.attempts
-    if len(posted := {each.name for each in own}) > 1:
+    if len(posted := {each.name for each in own}) > 1:  # Some may be guesses at other accounts.
         user = user or (proved and proved[-1].user) or names.owner_of_all(posted, signin.owns)
         own = [each for each in own if user and names.is_own(user, each.name, signin.owns)]
     _refund(signin, proved, _only_of(signin, own, checks))
@@ -121,7 +122,7 @@ def _unused(signin: SignIn) -> list[Check]:
 
 
 def _only_of(signin: SignIn, own: list[LoginAttempt], checks: list[Check]) -> list[Check]:
-    """Leave out each counter that another posted name has met, such as the address's."""
+    """Leave out each counter that a name other than the `own` ones met, such as the address's."""
     others = {check.key for each in signin.attempts if each not in own for check in each.checks}
     return [check for check in checks if check.key not in others]
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -22,13 +22,17 @@ from .names import is_anothers
 
 # Not folded, or the holder of a look-alike address could spend this one's mails.
 _RECIPIENT = Reader("recipient", MAILBOX, lambda request: None)
-# These read a user where other keys read a request. A link dies when its second part changes.
+# These two read a user, where other keys read a request.
 _ACCOUNT = Reader("user", USER, user_part)
+# A new password or a login voids a user's links, and so this part of the key changes with them.
 _LINK = Reader(
     "link",
     EXACT,
     lambda user: (EXACT, f"{user.password} {getattr(user, 'last_login', '')}", "live links"),
 )
+
+_SEND_MAIL_PARAMETERS = "subject", "body", "context", "from_email", "to_email"
+_has_failed = ContextVar("mail_has_failed", default=False)
 
 
 @per_settings
@@ -43,16 +47,19 @@ def mail_limits() -> dict[str, Limit]:
 
 @contextmanager
 def counted_mail(request: HttpRequest | None, recipient: str, user: Any) -> Iterator[bool]:
-    """Charge one reset mail, and say whether to send it. It is refunded if the block raises."""
+    """Charge one reset mail, and say whether to send it. It is refunded if the sending fails."""
     decisions = [UNLIMITED]
     if mail_limits() and not is_exempt(request):
         decisions = _charge_mail(request, recipient, user)
+    _has_failed.set(False)
     try:
         yield decisions[0].allowed
     except Exception:
-        for decision in decisions:
-            decision.refund()
+        _has_failed.set(True)
         raise
+    finally:
+        for decision in decisions if _has_failed.get() else ():
+            decision.refund()
 
 
 def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list[Decision]:
@@ -69,7 +76,7 @@ def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list
         if sent.remaining == sent.limit and (spare := limits["spare"].check(user, NO_SCOPE, 0)):
             mail = engine.hit([spare], request, state, None)
     elif mail.remaining and not is_anothers(user, user.get_email_field_name(), recipient):
-        return [mail]  # Only the last link before a refusal matters, and this isn't the last.
+        return [mail]  # The next mail is sure to be sent, so this link needn't be remembered.
     return [mail, engine.hit([link], request, state, None)] if mail.allowed else [mail]
 
 
@@ -79,23 +86,6 @@ def _links_sent() -> Limit:
     period = parse_rate(get_config().reset_limits["email"]).seconds
     seconds = max(1, min(period, int(settings.PASSWORD_RESET_TIMEOUT)))
     return Limit((1000, seconds), (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
-
-
-_SEND_MAIL_PARAMETERS = "subject", "body", "context", "from_email", "to_email"
-
-
-class _MailFailed(Exception):
-    pass
-
-
-# Django's form doesn't raise when a mail fails. It only logs that, so we listen to its logger.
-_failures: ContextVar[list[bool]] = ContextVar("mail_failures")
-
-
-def _notice_failure(record: logging.LogRecord) -> bool:
-    if record.exc_info:
-        _failures.get([]).append(True)
-    return True
 
 
 def count_mails(form: Any, request: HttpRequest | None) -> None:
@@ -115,10 +105,13 @@ def _send_counted(request: Any, send_mail: Any, /, *args: Any, **kwargs: Any) ->
     if "to_email" not in given:  # The site's form has a send_mail() of its own design.
         send_mail(*args, **kwargs)
         return
-    failures: list[bool] = []
-    _failures.set(failures)
-    with suppress(_MailFailed), counted_mail(request, given["to_email"], user) as may_send:
+    with counted_mail(request, given["to_email"], user) as may_send:
         if may_send:
             send_mail(*args, **kwargs)
-        if failures:
-            raise _MailFailed
+
+
+def _notice_failure(record: logging.LogRecord) -> bool:
+    """Django's form catches the error of a mail that fails, so its log is the only sign of one."""
+    if record.exc_info:
+        _has_failed.set(True)
+    return True

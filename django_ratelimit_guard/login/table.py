@@ -170,7 +170,7 @@ def _mro(cls: Any) -> tuple[type, ...]:
 
 
 def _forgiving(guard: Guard, view: str) -> Guard:
-    """The same guard, but if one of its functions raises, the request is counted and not freed."""
+    """The same guard, but where a function of it raises, the try counts and there is no 500."""
     values = {field.name: getattr(guard, field.name) for field in fields(guard)}
     functions = {name: f for name, f in values.items() if callable(f) and not isinstance(f, type)}
     safe: dict[str, Any] = {

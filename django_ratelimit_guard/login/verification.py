@@ -49,7 +49,7 @@ def verify_limits(quiet: bool = False) -> dict[str, Limit]:
 
 
 class _Note(NamedTuple):
-    """How things stood before the view ran."""
+    """The user, their password's hash and this browser's cookie before the view, and the charge."""
 
     user: Any
     password: str | None
@@ -59,6 +59,8 @@ class _Note(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Verification(Guard):
+    """Charges a try at one secret of one user before the view runs, and refunds a right answer."""
+
     purpose = "verification"
 
     secret: str = "password"
@@ -165,7 +167,10 @@ def _checks(subject: Any, quiet: bool) -> list[Check]:
 
 
 def _with_new_password(request: HttpRequest, note: _Note) -> Any:
-    """The view's own copy of the user, since the database may show somebody else's change."""
+    """The user, if this request has changed the password.
+
+    We ask the request's copies of the user, since the database may show somebody else's change.
+    """
     if note.password is None:
         return None
     copies = [note.user]
