@@ -58,11 +58,10 @@ class BanForm(RulingForm):
         if self.cleaned_data["confirmed"] != spell(network):
             self.data = {**self.request.POST.dict(), "confirmed": spell(network)}
             self.button = gettext("Yes, ban all of %(network)s") % {"network": spell(network)}
-            question = gettext(
+            self.question = gettext(
                 "%(network)s is very wide, and may hold whole providers or countries. Nothing is "
                 "banned yet. Do you mean all of it?"
-            )
-            raise forms.ValidationError(question % {"network": spell(network)})
+            ) % {"network": spell(network)}
 
     def save(self, actor: str) -> None:
         given, network = self.cleaned_data, self.cleaned_data["network"]

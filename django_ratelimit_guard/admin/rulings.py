@@ -57,6 +57,7 @@ class RulingForm(forms.Form):
         super().__init__(request.POST if request.method == "POST" else None)
         self.request = request
         self.button = gettext("Save")
+        self.question = ""  # With one, the form is shown again and nothing is saved yet.
 
     def clean_duration(self) -> int | None:
         text = self.cleaned_data["duration"]
@@ -169,7 +170,7 @@ class RulingAdmin(ReadOnlyAdmin):
             form = self.ruling_form(request)
         except ValueError as error:
             return self._notice(request, str(error))
-        if form.is_valid():
+        if form.is_valid() and not form.question:
             try:
                 form.save(str(request.user.get_username()))
                 return HttpResponseRedirect("../")

@@ -60,9 +60,12 @@ class NetworkTable:
             numbers.pop(bits >> free, None)
 
     def highest_around(self, address: str) -> int:
-        size, bits = _bits(address)
-        by_length = self._numbers[size].copy()  # Another thread may be adding a length.
-        return max((each.get(bits >> free, 0) for free, each in by_length.items()), default=0)
+        (size, bits), highest = _bits(address), 0
+        # A copy, since another thread may be adding a length.
+        for free, numbers in self._numbers[size].copy().items():
+            if bits >> free in numbers:
+                highest = max(highest, numbers.get(bits >> free, 0))
+        return highest
 
 
 def _bits(address: str) -> tuple[int, int]:

@@ -72,9 +72,9 @@ class Copy:
         self.version, self.banned_until = version, lru_cache(maxsize=4096)(self._look_up)
 
     def _look_up(self, address: str) -> int:
-        if address == UNKNOWN:
-            return 0
-        return max(map(self._bans.highest_around, addresses_of(address)))
+        if ":" in address:
+            return max(map(self._bans.highest_around, addresses_of(address)))
+        return 0 if address == UNKNOWN else self._bans.highest_around(address)
 
 
 class Rulings:
