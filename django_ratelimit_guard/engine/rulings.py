@@ -57,13 +57,14 @@ class Copy:
         self.version = Version()
         # By the limit's name, and then by the client's hashes and the period that is replaced.
         self.overrides: dict[str, dict[tuple[str, int], Terms]] = {}
-        self._bans = NetworkTable()
+        self._bans, self.has_bans = NetworkTable(), False
         self.banned_until = self._look_up
 
     def update(self, version: Version, bans: list[Any], overrides: list[Any]) -> None:
         # Only the last row about each counts, or a renewed ban would lapse for a moment.
         for network, expires in dict(bans).items():
             self._bans.put(network, expires)
+            self.has_bans = True
         for (name, *place), terms in {row[:3]: Terms(*row[3:]) for row in overrides}.items():
             named = self.overrides.setdefault(name, {})
             named[tuple(place)] = terms

@@ -9,6 +9,7 @@ from django.template import Context
 from django.utils.translation import get_language, gettext
 
 from ..clients.address import client_ip, is_exempt
+from ..conf import get_config
 from ..engine.clock import clock
 from ..engine.rulings import get_rulings
 from .responses import PROBLEM_JSON, own_templates, prefers_html
@@ -17,10 +18,12 @@ from .state import RequestState
 
 def refuse_if_banned(request: HttpRequest, state: RequestState) -> HttpResponse | None:
     """The 403 for a banned client, unless it is in ALLOW. A request is looked up only once."""
-    if state.passed_bans or is_exempt(request):
+    if state.passed_bans or not get_config().enabled:
         return None
-    until = get_rulings().current().banned_until(client_ip(request))
-    if not until or until <= clock():
+    copy = get_rulings().current()
+    until = copy.has_bans and copy.banned_until(client_ip(request))
+    # ALLOW wins. It is asked last only because few requests get that far.
+    if not until or until <= clock() or is_exempt(request):
         state.passed_bans = True
         return None
     state.answered = True
@@ -34,7 +37,7 @@ def refuse_if_banned(request: HttpRequest, state: RequestState) -> HttpResponse 
 
 
 async def arefuse_if_banned(request: HttpRequest, state: RequestState) -> HttpResponse | None:
-    if state.passed_bans or is_exempt(request):
+    if state.passed_bans or not get_config().enabled:
         return None
     await get_rulings().arefresh()
     return refuse_if_banned(request, state)

@@ -16,6 +16,7 @@ from django_ratelimit_guard import (
 )
 from django_ratelimit_guard.contrib.drf import throttle
 from django_ratelimit_guard.engine.rulings import rows_of
+from django_ratelimit_guard.login.challenge import site_status
 from tests.operations.helpers import API_KEY, audit, log_in
 from tests.serving.helpers import async_ok, at_root, ok, passes
 
@@ -91,6 +92,18 @@ def test_login_limits(alice, configure):
     assert log_in("alice", "correct", address="198.51.100.1") == 429
     assert [lift("alice"), lift(("alice", "203.0.113.9"))] == [1, 1]
     assert log_in("alice", "correct", address="198.51.100.1") == 302
+
+
+def test_reset_and_challenge_limits(alice, configure, client, mailoutbox):
+    configure(CHALLENGE=True, CHALLENGE_LIMITS={"site": "1/d"}, RESET_LIMITS={"address": "1/h"})
+    assert [log_in("bob"), log_in("bob")] == [200, 429]
+    override("*", "challenge-site", None)
+    assert [log_in("bob"), site_status(), lift("*")] == [200, None, 1]
+    override("127.0.0.1", "reset-address", None)
+    override("Alice@example.com", "reset-mail", None)
+    for _ in range(5):
+        client.post("/accounts/password_reset/", {"email": alice.email})
+    assert len(mailoutbox) == 5
 
 
 def test_a_month_keeps_its_anchor_and_its_count(clock):
