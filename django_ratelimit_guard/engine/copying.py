@@ -4,6 +4,7 @@ Writing each verdict to the local file would nearly double the cost of a request
 the latest verdicts in memory, and writes at once only the rare ones that matter most.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..core.counters import EMPTY, Amendment, Check, Verdict
@@ -26,16 +27,20 @@ class Copier:
         # When the recent readings are full they replace the older, so active clients stay.
         self._recent: dict[str, Reading] = {}
         self._older: dict[str, Reading] = {}
+        self._pressing: deque[str] = deque(maxlen=2 * MAX_READINGS)
 
     def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> bool:
-        """Note the store's verdicts, and tell whether any of them should reach the file."""
+        """Note the store's verdicts, and tell whether any is a guard's or leaves no room."""
         if len(self._recent) >= MAX_READINGS:
             self._older, self._recent = self._recent, {}
-        matters = False
-        for check, verdict in zip(checks, verdicts):  # noqa: B905
+        is_pressing = False
+        for index, check in enumerate(checks):
+            verdict, policy = verdicts[index], check.policy
             self._recent[check.key] = check, verdict, now
-            matters = matters or _matters(check, verdict)
-        return matters
+            if policy.is_guard or verdict.wait or verdict.used + check.cost > policy.capacity:
+                self._pressing.append(check.key)
+                is_pressing = True
+        return is_pressing
 
     def urgent(self, checks: Sequence[Check], verdicts: list[Verdict]) -> list[str]:
         """The keys whose verdicts must reach the file before the request goes on."""
@@ -65,9 +70,8 @@ class Copier:
     def write_all(self) -> None:
         self.write([*self._older, *self._recent])
 
-    def write_what_matters(self) -> None:
-        readings = (self._older | self._recent).values()
-        self.write([check.key for check, verdict, _ in readings if _matters(check, verdict)])
+    def write_pressing(self) -> None:
+        self.write([self._pressing.popleft() for _ in range(len(self._pressing))])
 
     def refunded(self, refunds: Sequence[Amendment], owed: bool) -> None:
         """Follow refunds of the store's hits. They are `owed` if the store didn't get them."""
@@ -97,9 +101,3 @@ class Copier:
             older = self._older.pop(key, None)
             if reading := self._recent.pop(key, older):
                 yield reading
-
-
-def _matters(check: Check, verdict: Verdict) -> bool:
-    """Whether a verdict is a guard's, or leaves no room for another such hit."""
-    policy = check.policy
-    return policy.is_guard or verdict.wait > 0 or verdict.used + check.cost > policy.capacity

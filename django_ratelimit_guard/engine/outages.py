@@ -51,7 +51,7 @@ class Failover:
         writes, in_doubt = operation == "hit" and deferred is None, False
         if caller and caller.store_failed:
             is_ready = False
-        elif health.failures or (standby and standby.may_owe(now)):
+        elif health.failures or (standby and now not in standby.debt_free):
             is_ready = await blocking(is_async, self._prepare, checks, now, caller, writes)
         else:
             is_ready = True
@@ -65,8 +65,8 @@ class Failover:
                 if health.failures:
                     await blocking(is_async, self._recovered, now, writes)
                 is_copied = falls_back and operation == "hit"
-                if standby and is_copied and (keys := standby.remember(checks, verdicts, now)):
-                    await blocking(is_async, standby.copy_now, keys)
+                if standby and is_copied and standby.remember(checks, verdicts, now):
+                    await standby.copy(checks, verdicts, is_async)
                 return self._store, verdicts
         if standby and falls_back:
             call = partial(standby.hit, in_doubt=in_doubt) if operation == "hit" else standby.peek

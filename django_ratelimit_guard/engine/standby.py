@@ -1,4 +1,4 @@
-"""The fallback through an outage's three acts: kept ready, deciding, and handing back its counts.
+"""Running the fallback: filling it before an outage, asking it in one, and emptying it after.
 
 The local file may fail too. That is logged here, and never raised to a request.
 """
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..conf import Config
-from ..core.bridge import run
+from ..core.bridge import blocking, run
 from ..core.counters import Amendment, Check, Verdict
 from ..core.exceptions import StoreError
 from ..stores.base import Store
@@ -29,20 +29,16 @@ class Standby:
         self.fallback = FallbackStore(config, self._stands_in)
         self._config, self._store, self._health, self._timer = config, store, health, timer
         self._copier, self._journal = Copier(self.fallback), self.fallback.journal
-        self._debt_free_at = 0
+        self.remember = self._copier.remember  # Every request calls this, so it has no wrapper.
+        self.debt_free = range(0)  # The times at which a request need not look for debts.
         self._carried_up_to = ""
 
-    def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> list[str]:
-        """Note the store's verdicts. Returns the keys that call for copy_now()."""
-        if not self._copier.remember(checks, verdicts, now):
-            return []
-        if len(urgent := self._copier.urgent(checks, verdicts)) < len(checks):
-            self._timer.schedule(self._copy_what_matters)
-        return urgent
-
-    def copy_now(self, keys: list[str]) -> None:
-        with self._logging_failure():
-            self._copier.write(keys)
+    async def copy(self, checks: Sequence[Check], verdicts: list[Verdict], is_async: bool) -> None:
+        """Write pressing verdicts to the file: the urgent ones now, and the others soon."""
+        if urgent := self._copier.urgent(checks, verdicts):
+            await blocking(is_async, self._copy_now, urgent)
+        if len(urgent) < len(checks):
+            self._timer.schedule(self._copy_pressing)
 
     def hit(self, checks: Sequence[Check], now: int, in_doubt: bool) -> list[Verdict]:
         """The fallback's verdicts, or none if it fails too."""
@@ -58,7 +54,7 @@ class Standby:
         return []
 
     def amend(self, amendments: Sequence[Amendment]) -> bool:
-        """Amend what the fallback counted. This and the next two tell whether they succeeded."""
+        """Amend what the fallback counted, and tell whether that worked."""
         with self._logging_failure():
             self._take_over([each.check for each in amendments])
             self.fallback.amend(amendments, clock())
@@ -66,6 +62,7 @@ class Standby:
         return False
 
     def refunded(self, refunds: Sequence[Amendment], owed: bool) -> bool:
+        """Follow refunds of the store's hits, and tell whether that worked."""
         with self._logging_failure():
             self._copier.refunded(refunds, owed)
             if owed:
@@ -74,21 +71,20 @@ class Standby:
         return False
 
     def reset(self, keys: Sequence[str], owed: bool) -> bool:
+        """Follow a request's reset, and tell whether it is now kept for the store."""
         with self._logging_failure():
             self.unlock(keys, owed, may_make_file=self._config.on_error == "fallback")
             return owed and self.fallback.is_in_use()
         return False
 
     def unlock(self, keys: Sequence[str], owed: bool, may_make_file: bool = False) -> None:
-        """Raises StoreError. A command makes no file, as it may not run as the site's user."""
+        """Follow an operator's unlock. Raises StoreError."""
+        # A command may run as root, and the site could not open a file that it had made.
         self._copier.forget(keys)
         if may_make_file or self.fallback.is_in_use():
             self.fallback.copy_reset(keys, clock(), owed)
             if owed:
                 self._expect_debts()
-
-    def may_owe(self, now: int) -> bool:
-        return abs(now - self._debt_free_at) >= _LOOK_INTERVAL
 
     def pay_first(self, checks: Sequence[Check], now: int) -> StoreError | None:
         """Carry back what these counters owe, and the rest later. Returns the store's error."""
@@ -101,7 +97,7 @@ class Standby:
                 patience = min(self._config.timeout, 1)
                 failures = (carry(self._store, self.fallback, c.key, patience) for c in checks)
                 return next(filter(None, failures), None)
-        self._debt_free_at = now
+        self.debt_free = range(now - _LOOK_INTERVAL, now + _LOOK_INTERVAL)
         return None
 
     def note_recovery(self, now: int) -> None:
@@ -121,7 +117,7 @@ class Standby:
         self._expect_debts()
 
     def _expect_debts(self) -> None:
-        self._debt_free_at = 0
+        self.debt_free = range(0)
         self._timer.schedule(self._catch_up)
 
     def _catch_up(self) -> None:
@@ -132,8 +128,9 @@ class Standby:
                 return
             keys = self._journal.debtors(self._carried_up_to, _DEBTS_PER_RUN, clock())
             # The next run goes on after a debt that fails, so that one can't hold up the others.
-            for self._carried_up_to in keys:
-                failure = carry(self._store, self.fallback, self._carried_up_to, 0)
+            for key in keys:
+                self._carried_up_to = key
+                failure = carry(self._store, self.fallback, key, 0)
                 if failure and not isinstance(failure, StillOwed):
                     self._health.failed(failure, clock(), writing=True)
                     return
@@ -142,14 +139,19 @@ class Standby:
             if len(keys) < _DEBTS_PER_RUN:
                 self._carried_up_to = ""
 
-    def _copy_what_matters(self) -> None:
+    def _copy_now(self, keys: list[str]) -> None:
         with self._logging_failure():
-            self._copier.write_what_matters()
+            self._copier.write(keys)
+
+    def _copy_pressing(self) -> None:
+        with self._logging_failure():
+            self._copier.write_pressing()
 
     def _stands_in(self) -> bool:
         """Whether the store can't be read. A listing then needs all that this process remembers."""
         try:
-            self._store.read([f"{self._config.prefix}:probe"])
+            # With this many keys, each node of a cluster is asked for some.
+            self._store.read([f"{self._config.prefix}:probe:{number}" for number in range(100)])
         except StoreError:
             self._copier.write_all()
             return True

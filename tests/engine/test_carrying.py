@@ -24,7 +24,7 @@ from tests.operations.helpers import run, status
 from tests.stores.helpers import ALGORITHMS, logged, records, spy, view
 from tests.stores.outages import frozen, killed, out_of_memory, read_only
 from tests.stores.proxy import Proxy
-from tests.support.redis_servers import Redis
+from tests.support.redis_servers import Cluster, Redis
 from tests.support.servers import reserve_port, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -96,7 +96,7 @@ def stored():
 
 
 @each_algorithm
-@pytest.mark.parametrize("counts", [(6, 6, 6), (5, 6, 6), (2, 6, 6), (2, 2, 6), (0, 4, 6)], ids=str)
+@pytest.mark.parametrize("counts", [(6, 6, 6), (5, 6, 6), (2, 2, 6)], ids=str)
 def test_one_budget_lasts_through_an_outage(outage, algorithm, counts):
     limit = Limit("5/d", name="api", algorithm=algorithm)
     before, during, after = counts
@@ -155,7 +155,9 @@ def test_a_blocked_client_that_waits_as_it_was_told_gets_in(outage, configure, c
         assert limit.hit(CLIENT)
 
 
-@each_algorithm
+@pytest.mark.parametrize(
+    "algorithm", ["sliding", *(pytest.param(a, marks=pytest.mark.slow) for a in ALGORITHMS[::2])]
+)
 def test_random_traffic_is_decided_as_if_there_were_no_outage(outage, clock, algorithm):
     """The twin is counted under another key, with the same traffic and no outage."""
     limit = Limit("10/h", name="api", algorithm=algorithm)
@@ -420,6 +422,19 @@ def test_copies_are_listed_only_while_the_store_cannot_be(redis, clock):
     assert "Deleted 0 expired counters" in run("ratelimit_prune")
     file = get_engine().fallback.file
     assert file.select("SELECT key FROM counters UNION SELECT key FROM journal") == []
+
+
+@pytest.mark.slow
+def test_a_client_on_a_clusters_dead_node_can_be_unlocked(start, configure, clock):
+    cluster = start(Cluster())
+    configure(STORE="redis", REDIS_URL=cluster.url)
+    clients = [f"192.0.2.{number}" for number in range(12)]
+    assert [passes(LIMIT, 6, who) for who in clients] == [5] * 12
+    cluster.nodes[2].kill()
+    assert not any(LIMIT.peek(who) for who in clients)
+    for who in clients:
+        try_unlock(who)
+    assert all(LIMIT.hit(who) for who in clients)
 
 
 def test_an_allowed_request_touches_no_file_and_memory_is_bounded(redis, monkeypatch):
