@@ -22,6 +22,7 @@ from tests.support.sites import Site
 from tests.support.traffic import all_at_once
 
 PROBE_SECONDS = 5
+THREADED = ("gunicorn", "--threads", 2)
 # A client's requests and wrong passwords before, during and after the fault. The first runs out
 # of budget during the fault, and the second after it.
 PLANS = {"early": [(40, 2), (100, 10), (100, 10)], "late": [(40, 2), (30, 2), (100, 10)]}
@@ -42,7 +43,7 @@ class Fault(NamedTuple):
     store: Callable
     strike: Callable = nullcontext
     plans: dict = PLANS
-    server: tuple = ("gunicorn", "--threads", 2)
+    server: tuple = THREADED
     at_once: int = 8
 
 
@@ -69,7 +70,7 @@ FAULTS = {
     "PostgreSQL, others take all connections": Fault(small_postgres, connections_taken),
     "PostgreSQL, 8 connections and 500 clients": crowded(small_postgres),
     "PostgreSQL, serializable": crowded(
-        partial(Postgres, "default_transaction_isolation=serializable"), 8, Fault(None).server
+        partial(Postgres, "default_transaction_isolation=serializable"), 8, THREADED
     ),
     "Redis over TLS, 500 clients": crowded(partial(Redis, tls=True)),
 }

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.released.deploy_urls import RULES
+from tests.engine.deploy_urls import RULES
 from tests.stores.outages import read_only
 from tests.support.databases import Postgres
 from tests.support.redis_servers import Redis
@@ -45,7 +45,7 @@ def deploy(released, start, settings):
             "preload": True,
             "guard": {**settings.RATELIMIT_GUARD, "LOGIN_LIMITS": {"pair": "5/1000d"}, **guard},
             "DATABASES": {"default": start(Postgres()).settings},
-            "ROOT_URLCONF": "tests.released.deploy_urls",
+            "ROOT_URLCONF": "tests.engine.deploy_urls",
         }
         old = Site(env={"PYTHONPATH": str(ROOT)}, **options)
         old.process_options["cwd"] = released  # Python looks here first.
