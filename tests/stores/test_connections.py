@@ -84,12 +84,14 @@ def test_no_write_is_lost_unseen_in_a_deadlock(store, caplog, algorithm):
     limit = Limit("9/h", name="x", algorithm=algorithm)
 
     def save_and_hit(number):
+        # To insert a name that was just deleted, InnoDB would lock its neighbour in the index.
+        name = f"{algorithm} {number}"
         with transaction.atomic(alias):
-            Group.objects.using(alias).create(name=str(number))
+            Group.objects.using(alias).create(name=name)
             limit.hit(f"key {number}")
             both.wait(30)
             limit.hit(f"key {1 - number}")
-        return str(number)
+        return name
 
     outcomes = in_threads(2, save_and_hit)
     errors = [each for each in outcomes if isinstance(each, db.OperationalError)]
