@@ -3,6 +3,7 @@ from pkgutil import resolve_name
 
 import freezegun
 import pytest
+from django.urls import get_resolver
 
 from .doors import add_user
 
@@ -14,6 +15,12 @@ WARNINGS = "The OAuth 2.0 resource owner password", "app_settings.AUTHENTICATION
 def without_the_packages_own_warnings():
     for start in WARNINGS:
         warnings.filterwarnings("ignore", start)
+
+
+@pytest.fixture(autouse=True)
+def with_the_sites_usual_urls(without_the_packages_own_warnings):
+    """allauth picks its URLs by its settings, so they must load before a door changes those."""
+    assert get_resolver().url_patterns
 
 
 @pytest.fixture
