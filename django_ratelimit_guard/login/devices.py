@@ -78,11 +78,11 @@ def after_login(user: Any, name: str = "", owes_a_code: bool = False) -> Entry:
 
 def before_reset(user: Any) -> Entry:
     """For a browser that has opened a live link. It is worthless until that reset is finished."""
-    return _new_entry(user, _reset_id(user, user.password), "")._replace(password="")
+    return _reset_entry(user, user.password)._replace(password="")
 
 
 def after_reset(user: Any, old_password: str) -> Entry:
-    entry = _new_entry(user, _reset_id(user, old_password), "")
+    entry = _reset_entry(user, old_password)
     _SET_BY_RESET.hit(entry.password)
     return entry
 
@@ -109,9 +109,11 @@ def _new_entry(user: Any, device: str, name: str) -> Entry:
     return Entry(str(user.pk), device, int(time.time()), *tags)
 
 
-def _reset_id(user: Any, old_password: str) -> str:
+def _reset_entry(user: Any, old_password: str) -> Entry:
+    """The link proves the email, so the cookie holds under it even if another user copies it."""
     digest = salted_hmac(_SALT, f"{user.pk} {old_password}", algorithm="sha256").hexdigest()
-    return _BY_RESET + digest[:12]
+    email = getattr(user, user.get_email_field_name(), None) or ""
+    return _new_entry(user, _BY_RESET + digest[:12], str(email))
 
 
 def _read(request: HttpRequest) -> list[Entry]:

@@ -5,6 +5,8 @@ import re
 import pytest
 from django.contrib import admin
 from django.contrib.auth import views
+from django.contrib.auth.models import User
+from django.http import HttpResponse
 from django.urls import include, path
 
 from django_ratelimit_guard import guard_login, ratelimit
@@ -14,6 +16,7 @@ from tests.login.urls import form_login
 pytestmark = pytest.mark.usefixtures("clock")
 
 HTML = {"headers": {"Accept": "text/html"}}
+NEW = {"new_password1": "brand new", "new_password2": "brand new"}
 OURS, STOCK = "django_ratelimit_guard.auth_urls", "django.contrib.auth.urls"
 
 
@@ -22,6 +25,11 @@ def refusal(browser):
     response = browser.log_in(**HTML)
     assert response.status_code == 429
     return response.content.decode()
+
+
+def open_link(browser, mailoutbox):
+    """The URL of the form that the mail's link leads to."""
+    return browser.client.get(re.search(r"/\w+/reset/\S+", mailoutbox[0].body)[0]).url
 
 
 def links(page):
@@ -42,8 +50,7 @@ def test_the_way_that_the_page_names_works(request, serve, configure, mailoutbox
     assert "in this browser" in page
     assert "login-" not in page
     owner.post(*links(page), {"email": "alice@example.com"})
-    form_url = owner.client.get(re.search(r"/me/reset/\S+", mailoutbox[0].body)[0]).url
-    owner.post(form_url, {"new_password1": "brand new", "new_password2": "brand new"})
+    owner.post(open_link(owner, mailoutbox), NEW)
     assert owner.log_in(password="brand new").status_code == 302
 
 
@@ -51,8 +58,7 @@ def test_a_known_browser_that_has_spent_its_own_budget_gets_in_that_way_too(mail
     owner = Browser()
     owner.log_in()
     owner.post(*links(refusal(owner)), {"email": "alice@example.com"})
-    form_url = owner.client.get(re.search(r"/accounts/reset/\S+", mailoutbox[0].body)[0]).url
-    owner.post(form_url, {"new_password1": "brand new", "new_password2": "brand new"})
+    owner.post(open_link(owner, mailoutbox), NEW)
     assert owner.log_in(password="brand new").status_code == 302
 
 
@@ -65,32 +71,40 @@ def test_a_second_click_that_finds_the_link_used_up_still_gets_in(
     serve(path("in/", guard_login(form_login)), path("me/", include(urls)), admin_urls, alone=True)
     owner, stranger, first_click = Browser(door="/in/"), Browser(door="/in/"), Browser()
     owner.post(*links(refusal(owner)), {"email": "alice@example.com"})
-    form_url = owner.client.get(re.search(r"/me/reset/\S+", mailoutbox[0].body)[0]).url
+    form_url = open_link(owner, mailoutbox)
     owner.client.get(form_url)
     stranger.client.get(form_url)
     assert owner.log_in().status_code == 429
-    form = {"new_password1": "brand new", "new_password2": "brand new"}
     first_click.client.cookies["sessionid"] = owner.client.cookies["sessionid"].value
-    assert first_click.post(form_url, form).status_code == 302
-    assert owner.post(form_url, form).status_code == 200
+    assert first_click.post(form_url, NEW).status_code == 302
+    assert owner.post(form_url, NEW).status_code == 200
     assert stranger.log_in(password="brand new").status_code == 429
     assert owner.log_in(password="brand new").status_code == 302
+
+
+def test_a_stranger_who_copies_the_owners_email_does_not_bar_that_way(serve, mailoutbox):
+    serve(path("in/", guard_login(lambda request: HttpResponse())))
+    User.objects.create_user("mallory", "alice@example.com")
+    owner = Browser(door="/in/")
+    assert owner.guess("alice@example.com", times=6)[-1] == 429
+    owner.post("/accounts/password_reset/", {"email": "alice@example.com"})
+    owner.post(open_link(owner, mailoutbox), NEW)
+    assert owner.log_in("alice@example.com", "brand new").status_code == 200
 
 
 def test_opening_a_link_leaves_a_known_browser_known(mailoutbox):
     owner = Browser()
     owner.log_in()
     owner.post(*links(refusal(Browser())), {"email": "alice@example.com"})
-    owner.client.get(re.search(r"/accounts/reset/\S+", mailoutbox[0].body)[0], follow=True)
+    owner.client.get(open_link(owner, mailoutbox))
     assert owner.log_in().status_code == 302
 
 
 def test_a_wrong_link_makes_no_browser_known(serve, configure):
     configure(AUTO_GUARD=True)
     serve(path("me/", include(STOCK)))
-    form = {"new_password1": "brand new", "new_password2": "brand new"}
     for url in ["/me/reset/MQ/set-password/", "/me/reset/MQ/a-b/", "/me/reset/%00/set-password/"]:
-        assert not Browser().post(url, form).cookies.get("ratelimit_device")
+        assert not Browser().post(url, NEW).cookies.get("ratelimit_device")
 
 
 def test_no_reset_is_named_where_the_site_has_none(serve):

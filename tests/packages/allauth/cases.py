@@ -1,5 +1,7 @@
 """What is peculiar to django-allauth."""
 
+import re
+
 import pytest
 from allauth.account.models import EmailAddress
 from asgiref.sync import async_to_sync
@@ -145,6 +147,19 @@ def test_the_owner_gets_a_live_link_after_a_login_has_voided_three(install):
     door.ask(owner := Browser())
     door.finish(owner, NEW_PASSWORD)
     assert (len(mail.outbox), alice().check_password(NEW_PASSWORD)) == (4, True)
+
+
+@pytest.mark.slow
+def test_a_second_click_that_finds_the_link_used_up_still_gets_in(install):
+    door, owner, stranger = install(ResetByLink("forms")), Browser(), Browser()
+    guess(Login("forms"), [owner] * 5)
+    door.ask(owner)
+    form = owner.get(re.search(r"/accounts/\S+/key/\S+", mail.outbox[0].body)[0], follow=True)
+    stranger.get(form.redirect_chain[-1][0])
+    assert door.log_in(owner).status_code == 429
+    door.finish(Browser(), NEW_PASSWORD)  # The first click, whose answer the browser drops.
+    answers = [door.log_in(each, NEW_PASSWORD).status_code for each in (stranger, owner)]
+    assert answers == [429, 302]
 
 
 def test_a_private_name_that_has_moved_is_reported(install, monkeypatch, configure):
