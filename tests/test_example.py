@@ -1,10 +1,12 @@
 """A newcomer's first visit to the example site, in the order of its home page."""
 
 import re
+import time
 from http.cookies import SimpleCookie
 
 import pytest
 
+from tests.support.servers import wait_until
 from tests.support.sites import Site
 from tests.support.traffic import fetch
 
@@ -49,6 +51,7 @@ def test_the_newcomers_story(store, request, start, tmp_path):
     guess_a_code(visitor)
     meet_the_challenge(Visitor(site))
     call_the_api(visitor)
+    ban_the_address(visitor)
 
 
 def guess_a_password(visitor):
@@ -108,3 +111,8 @@ def call_the_api(visitor):
     assert status(re.search(r'href="(/status.*?)"', visitor.read("/"))[1]) == (False, 0)
     assert fetch(f"{url}/nowhere").headers["X-RateLimit-Limit"] == "120"
     assert "RateLimit" not in fetch(f"{url}/health").headers
+
+
+def ban_the_address(visitor):
+    visitor.site.manage(*re.search(r"ratelimit_ban [^<]+", visitor.read("/"))[0].split())
+    wait_until(lambda: time.sleep(0.5) or visitor.open("/").status == 403)
