@@ -11,7 +11,7 @@ from ..serving.rulemap import get_rule_map
 from ..serving.rules import Rule
 from ..urlconf.routes import all_routes
 from ..urlconf.views import decorator_rules
-from . import devices, table
+from . import challenge, devices, table
 from .backend import has_guarded_backend
 from .declared import DeclaredRule
 from .guards import GuardRule
@@ -30,8 +30,15 @@ def automatic_guards(request: HttpRequest, view: Any) -> Sequence[Rule]:
 
 @table.per_site
 def _rules_for(view: Any) -> Sequence[Rule]:
-    is_wanted = get_config().enabled and table.is_known(view) and _site_guards_logins()
-    return (AutomaticRule(view),) if is_wanted else ()
+    config = get_config()
+    if not config.enabled:
+        return ()
+    rules: list[Rule] = []
+    if config.challenge and any(rule.purpose == "login" for _, rule in decorator_rules(view)):
+        rules.append(challenge.ServeFiles())
+    if table.is_known(view) and _site_guards_logins():
+        rules.append(AutomaticRule(view))
+    return rules
 
 
 class AutomaticRule(GuardRule):

@@ -54,7 +54,7 @@ class GuardRule(Rule):
         signin.rule = self
         now_serving(request)
         for guard in self.guards_for(request, signin):
-            if request.method == "GET" and (reply := guard.answer_get(request)):
+            if reply := guard.own_reply(request):
                 state.reply = reply
                 return UNLIMITED
             if guard.methods is not None and request.method not in guard.methods:
@@ -112,7 +112,7 @@ class Login(Guard):
         if self.succeeded is not None and self.succeeded(request, response):
             attempts.refund_success(signin)
 
-    def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:
+    def own_reply(self, request: HttpRequest) -> HttpResponseBase | None:
         return challenge.serve(request) if self.is_challenged else None
 
     def _posted_names(self, request: HttpRequest) -> list[str]:

@@ -51,8 +51,8 @@ class Guard:
         """Charge the request, before the view runs."""
         raise NotImplementedError
 
-    def answer_get(self, request: HttpRequest) -> HttpResponseBase | None:
-        """A response of the guard's own to a GET, which then doesn't reach the view."""
+    def own_reply(self, request: HttpRequest) -> HttpResponseBase | None:
+        """The guard's own response, to a request of any method, in place of the view's."""
         return None
 
     def after(self, request: HttpRequest, response: Any, signin: "SignIn") -> None:

@@ -21,8 +21,10 @@ from ...conf import get_config, per_settings
 from ...core.decisions import Decision
 from ...core.exceptions import UncountableBody
 from ...core.waits import in_words
+from ...serving.limits import Scope
 from ...serving.responses import PROBLEM_JSON, own_templates, prefers_html
-from ...serving.state import last_state
+from ...serving.rules import Rule
+from ...serving.state import RequestState
 from ..recovery import reset_url
 from .budgets import COOKIE, HEADER
 from .provider import get_provider, issue
@@ -48,8 +50,10 @@ def respond(request: HttpRequest, refusal: Decision) -> HttpResponse:
 
 
 def serve(request: HttpRequest) -> HttpResponse | None:
-    """Answer a GET of a challenged login, if it asks for one of our files."""
+    """Sees each request to a challenged login, and answers those that ask for one of our files."""
     vars(django_request(request))["_ratelimit_serves_solver"] = True
+    if request.method != "GET":
+        return None
     # The query is not parsed, since that fails on one with too many fields.
     wanted = request.META.get("QUERY_STRING", "")
     if wanted == f"{PARAMETER}=script":
@@ -64,24 +68,27 @@ def serve(request: HttpRequest) -> HttpResponse | None:
     return None
 
 
+class ServeFiles(Rule):
+    """For a login with a decorator, which on post() or under require_POST would see no GET."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.may_block = True  # A provider may.
+
+    def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> None:
+        state.reply = serve(request)
+
+
 def render_solver(request: HttpRequest | None) -> str:
     """The markup that solves for the form around it."""
     if not (get_config().enabled and get_config().challenge):
         return ""
-    if request and _is_challenged_login(request):
+    if request and hasattr(request, "_ratelimit_serves_solver"):
         return _solver(request, _own_path(request))
     try:  # The form is on another page than the login, as in a site's header.
         return _solver(request, urlsplit(resolve_url(settings.LOGIN_URL)).path)
     except NoReverseMatch:
         return ""
-
-
-def _is_challenged_login(request: HttpRequest) -> bool:
-    """A GET has passed through serve(). A POST whose form is shown again has met the guard."""
-    state = last_state(request)
-    guards = state.logins.guards if state and state.logins else ()
-    was_posted = any(getattr(guard, "is_challenged", False) for guard in guards)
-    return was_posted or hasattr(request, "_ratelimit_serves_solver")
 
 
 def _problem(request: HttpRequest) -> dict[str, Any]:

@@ -75,9 +75,21 @@ def test_a_solution_lasts_ten_minutes(under_attack, clock, client):
 
 
 def test_another_spelling_of_a_solution_shares_its_tries(under_attack, client):
-    payload = json.loads(b64decode(solve(client)))
-    spellings = [b64encode(json.dumps(payload, indent=n).encode()).decode() for n in range(4)]
-    assert [attempt(solution=each) for each in spellings] == [200] * 3 + ["challenged"]
+    solution = solve(client)
+    text = b64decode(solution).decode()
+    payload = json.loads(text)
+    nonce, key = payload["challenge"]["parameters"]["nonce"], payload["solution"]["derivedKey"]
+    texts = [
+        json.dumps(payload, indent=1, sort_keys=True),
+        text.replace(key, key.upper()),
+        text.replace(nonce, nonce.upper()),
+        text.replace(nonce, f"\\u{ord(nonce[0]):04x}{nonce[1:]}"),
+        text.replace('"counter": ', '"counter": 1, "unsigned": '),
+    ]
+    spellings = [b64encode(each.encode()).decode() for each in texts]
+    spellings += [f"{solution}==", f"!{solution}", solution.rstrip("="), solution]
+    outcomes = Counter(attempt(n, solution=each) for n, each in enumerate(spellings))
+    assert outcomes == {200: 3, "challenged": 6}
 
 
 def test_the_cookie_carries_a_solution_too(under_attack, client):

@@ -70,7 +70,10 @@ def test_problem_details_carry_the_challenge(any_client):
     assert any_client.post(LOGIN, FORM, headers=headers).status_code == 302
 
 
-@pytest.mark.parametrize("door", [LOGIN, "/admin/login/", "/asked/async/", "/asked/drf/"])
+@pytest.mark.parametrize(
+    "door",
+    [LOGIN, "/admin/login/", "/asked/async/", "/asked/drf/", "/asked/post-only/", "/on-post/"],
+)
 def test_the_logins_url_serves_our_files(any_client, door):
     kinds = {"script": "text/javascript", "style": "text/css", "new": "application/json"}
     for name, kind in kinds.items():

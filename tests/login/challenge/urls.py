@@ -1,8 +1,11 @@
 """Logins that say whether they are challenged, and a form on a page that is no login."""
 
+from django.contrib.auth.views import LoginView
 from django.http import HttpResponse
 from django.template import RequestContext, Template
 from django.urls import path
+from django.utils.decorators import method_decorator
+from django.views.decorators.http import require_POST
 
 from django_ratelimit_guard import guard_login
 from tests.login import urls
@@ -13,6 +16,12 @@ HOME = """{% load ratelimit_guard %}<form method="post" action="/accounts/login/
 
 guard_token = guard_login(challenge=True, succeeded=lambda _, response: response.status_code == 201)
 
+
+@method_decorator(guard_login, name="post")
+class GuardedOnPost(LoginView):
+    pass
+
+
 urlpatterns = [
     path("", lambda request: HttpResponse(Template(HOME).render(RequestContext(request)))),
     path("welcome/", lambda request: HttpResponse(f"Welcome, {request.user}.")),
@@ -21,6 +30,8 @@ urlpatterns = [
     path("asked/drf/", guard_token(urls.DrfToken.as_view())),
     path("asked/async/", guard_login(challenge=True)(urls.async_login)),
     path("asked/either/", guard_login(["username", "email"], challenge=True)(urls.form_login)),
+    path("asked/post-only/", require_POST(guard_token(urls.json_token))),
+    path("on-post/", GuardedOnPost.as_view()),
     path("spared/", guard_login(challenge=False)(urls.stock_login)),
     *urls.urlpatterns,
 ]
