@@ -66,7 +66,9 @@ function keepReadyFor(form) {
 
   form.addEventListener("submit", onSubmit, { capture: true });
   form.addEventListener("input", () => solution && !isReady() && renew());
-  renew();
+  // A form in a site's header must not make every visitor solve on every page.
+  if (new URL(options.source, location).pathname === location.pathname) renew();
+  else form.addEventListener("input", renew, { once: true });
 }
 
 async function solveAndReturn() {

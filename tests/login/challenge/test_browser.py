@@ -122,6 +122,15 @@ def test_an_early_submit_waits_and_is_sent_once_with_its_button(visitor, held_ch
     assert alice.posts == [302]
 
 
+def test_a_form_on_another_page_solves_only_once_someone_types(visitor):
+    alice = visitor()
+    alice.open("/")
+    alice.page.wait_for_load_state("networkidle")
+    assert [url for url in alice.urls if url.endswith("=new")] == []
+    with alice.page.expect_response(re.compile("=new$")):
+        alice.type()
+
+
 def test_a_page_left_open_for_an_hour_logs_in(visitor, monkeypatch):
     alice = visitor()
     with monkeypatch.context() as patch:
