@@ -144,12 +144,14 @@ class Login(Guard):
 def _charge_with_challenge(
     request: HttpRequest, signin: SignIn, tried: list[LoginAttempt], strangers: list[LoginAttempt]
 ) -> Decision:
-    """The challenge's counters go in the same call of the store, and get the same refund."""
+    """The challenge's counters go in the same call of the store. Only budgets are refunded."""
     checks = [check for attempt in tried for check in attempt.checks]
-    names = [attempt.name for attempt in strangers]
-    decision = signin.charge(checks + (budgets := challenge.checks_for(request, names)))
-    if decision._is_challenge and challenge.discard_spent_solution(request, decision):
-        decision = signin.charge(checks + (budgets := challenge.checks_for(request, names)))
+    if solution := challenge.solution_checks(request):
+        decision = signin.charge(checks + solution)
+        if not decision._is_challenge:  # Otherwise it is spent, which is the same as none.
+            return decision
+    budgets = challenge.budget_checks(request, [attempt.name for attempt in strangers])
+    decision = signin.charge(checks + budgets)
     for attempt in strangers:
         attempt.checks += budgets
     return decision

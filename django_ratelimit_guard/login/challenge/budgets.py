@@ -6,13 +6,11 @@ from urllib.parse import unquote
 
 from django.http import HttpRequest
 
-from ...clients.bodies import django_request
 from ...conf import get_config, per_settings
 from ...core import algorithms
 from ...core.challenges import ACCOUNT_LIMIT, ADDRESS_LIMIT, SITE_LIMIT, SOLUTION_LIMIT
 from ...core.choices import SLIDING
 from ...core.counters import Check
-from ...core.decisions import Decision
 from ...engine.clock import clock
 from ...engine.engine import get_engine
 from ...serving.limits import GuardLimit, Limit
@@ -55,10 +53,19 @@ def _solution_tries() -> Limit:
     )
 
 
-def checks_for(request: HttpRequest, names: Iterable[str]) -> list[Check]:
-    """What a try at these accounts must pass, besides LOGIN_LIMITS."""
-    if solution_id := _solution_id(request):
-        return list(filter(None, [_solution_tries().check_values([solution_id], request)]))
+def solution_checks(request: HttpRequest) -> list[Check]:
+    """The counter of the request's solution, if it has a right one."""
+    header = request.headers.get(HEADER)
+    text = header or request.COOKIES.get(COOKIE)
+    if not text or len(text) > MAX_SOLUTION:
+        return []
+    solution_id = verify(request, header or unquote(text))
+    check = solution_id and _solution_tries().check_values([solution_id], request)
+    return [check] if check else []
+
+
+def budget_checks(request: HttpRequest, names: Iterable[str]) -> list[Check]:
+    """The counters of an unsolved try at these accounts."""
     # An empty value stands for the request's address.
     return [
         check
@@ -66,23 +73,6 @@ def checks_for(request: HttpRequest, names: Iterable[str]) -> list[Check]:
         for value in (names if role == "account" else [""])
         if (check := limit.check_values([value], request))
     ]
-
-
-def discard_spent_solution(request: HttpRequest, refusal: Decision) -> bool:
-    """Whether the refusal was for a spent solution. If so, checks_for() no longer sees it."""
-    is_spent = refusal.name == SOLUTION_LIMIT
-    vars(django_request(request))["_ratelimit_solution_is_spent"] = is_spent
-    return is_spent
-
-
-def _solution_id(request: HttpRequest) -> str | None:
-    if getattr(request, "_ratelimit_solution_is_spent", False):
-        return None
-    header = request.headers.get(HEADER)
-    text = header or request.COOKIES.get(COOKIE)
-    if not text or len(text) > MAX_SOLUTION:
-        return None
-    return verify(request, header or unquote(text))
 
 
 class SiteStatus(NamedTuple):
