@@ -37,7 +37,7 @@ def interpreter(version):
     return next(filter(None, paths), None)
 
 
-def add_session(django, python, redis):
+def add_session(django, python, redis, slow=False):
     name = f"django{django}-py{python}-redis{redis}"
 
     @nox.session(name=name, python=interpreter(python), tags=[f"django{django}"])
@@ -46,12 +46,13 @@ def add_session(django, python, redis):
         session.install(
             "-e", ".[redis,challenge]", f"django=={django}.*", f"redis=={redis}.*", *groups
         )
-        session.run("pytest", "-n", "2", "-W", "error", "-m", "", *session.posargs)
+        session.run("pytest", "-n", "2", "-W", "error", "-m", "" if slow else "not slow", *session.posargs)
 
 
 for django, supported in PYTHONS.items():
     if installed := [version for version in supported if interpreter(version)]:
         add_session(django, installed[0], redis=5)
-        add_session(django, installed[-1], redis=8)
+        # The slow tests take longer than all the other sessions together, so one session has them.
+        add_session(django, installed[-1], redis=8, slow=django == max(PYTHONS))
     else:
         print(f"Django {django} is left out: it needs one of Python {', '.join(supported)}.")

@@ -12,7 +12,7 @@ jobs:
   make:
     name: make ${{ matrix.target }} ${{ matrix.django }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -23,6 +23,8 @@ jobs:
           - { target: matrix, django: "6.1" }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # One test runs the last release beside this version.
       - uses: actions/setup-python@v5
         with:
           python-version: |
