@@ -30,7 +30,7 @@ from tests.stores.helpers import (
 from tests.stores.proxy import Proxy
 from tests.support.redis_servers import Cluster, Redis, Sentinel, django_redis_cache
 
-# As in docs/stores.md.
+# As in docs/stores.md, less those of the index, which are optional.
 RIGHTS = ["~rlg:*", "+evalsha", "+eval", "+get", "+set", "+mget", "+del", "+scan", "+select"]
 CLUSTER_RIGHTS = ["+cluster|slots", "+asking"]
 
@@ -102,7 +102,7 @@ def test_the_caches_own_timeout_and_pool_are_left_alone(start, settings, configu
     pool.disconnect()
 
 
-def test_the_documented_rights_are_enough_and_each_is_needed(own_redis, configure):
+def test_the_documented_rights_are_enough_and_each_is_needed(own_redis, configure, tmp_path):
     server = own_redis(username="site", password="secret", acl=" ".join(RIGHTS))
     configure(REDIS_URL=server.url.removesuffix("0") + "1")
     use_every_command()
@@ -111,7 +111,8 @@ def test_the_documented_rights_are_enough_and_each_is_needed(own_redis, configur
         server.client.execute_command("ACL SETUSER site resetkeys -@all", *rights)
         server.client.script_flush()
         server.client.flushall()
-        configure()
+        # With a new fallback, no hits of the last round are carried back.
+        configure(LOCAL_PATH=tmp_path / f"{RIGHTS.index(missing)}.sqlite3")
         with pytest.raises((AssertionError, StoreError)) as raised:
             use_every_command()
         problem = get_engine().health.last_error or raised.value
