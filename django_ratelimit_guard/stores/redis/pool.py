@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import count
-from threading import Lock, Thread
+from threading import RLock, Thread
 from typing import Any
 
 from redis import exceptions
@@ -23,7 +23,7 @@ MAX_OPEN = 50
 MAX_OPENING = 4
 # One wait in the queue, as a multiple of TIMEOUT.
 _QUEUE_TIMEOUTS = 20
-_MAX_WAITS = 4
+_MAX_WAITS = 4  # In a burst, for one turn or reply.
 
 # A server that has too many clients says so and hangs up. Over TLS it only hangs up.
 _TURNED_AWAY = re.compile("max number of clients|closed by server|reset by peer|Broken pipe|EOF")
@@ -42,7 +42,9 @@ class Pool:
 
     def _start_empty(self) -> None:
         self._pid = os.getpid()
-        self._lock = Lock()  # Never held during I/O, so an event loop may take it.
+        # It is never held during I/O, so an event loop may take it. It is reentrant because the
+        # garbage collector may close an abandoned task, and so discard its connection, at any time.
+        self._lock = RLock()
         self._idle: list[Any] = []
         self._queue: deque[Future[Any]] = deque()
         self._open: set[Any] = set()
@@ -137,10 +139,11 @@ class Pool:
             self._open_in_thread()
 
     def _begin_opening(self, past_limits: bool = False) -> bool:
+        """Reserve the right to open a connection, if the limits allow one more."""
         with self._lock:
-            may = past_limits or self._opening < min(MAX_OPENING, MAX_OPEN - len(self._open))
-            self._opening += may
-        return may
+            has_room = past_limits or self._opening < min(MAX_OPENING, MAX_OPEN - len(self._open))
+            self._opening += has_room
+        return has_room
 
     def _open_in_thread(self) -> None:
         if self._begin_opening():
@@ -156,7 +159,7 @@ class Pool:
                 self.give_back(self._open_one())
 
     def _open_one(self) -> Any:
-        """Finish what _begin_opening began."""
+        """Open a connection, and end the reservation that _begin_opening made."""
         try:
             connection = self._connect()
             self._open.add(connection)

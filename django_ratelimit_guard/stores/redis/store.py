@@ -47,8 +47,10 @@ class RedisStore(Store):
                 return await self._hit_in_turn(checks, now, is_async)
             raise self._failed(error, wrote_nothing=ran_nothing(error)) from error
         verdicts = to_verdicts(reply)
-        if max(verdicts).wait:  # The greatest verdict has the longest wait.
-            await self._blocked.note(checks, verdicts, now, is_async)
+        for verdict in verdicts:
+            if verdict.wait:
+                await self._blocked.note(checks, verdicts, now, is_async)
+                break
         return verdicts
 
     async def _hit_in_turn(
