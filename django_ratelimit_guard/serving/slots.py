@@ -21,8 +21,14 @@ def free_slots(charges: Iterable[Any]) -> None:
         charge.free_slots()
 
 
+class _Closer(partial[None]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cache pickles a response with its closers. The copy holds no slot, so does nothing."""
+        return partial, (bool,)
+
+
 def free_when_closed(request: HttpRequest, state: RequestState) -> None:
-    free = partial(free_slots, state.charges)
+    free = _Closer(free_slots, state.charges)
     state.holds_slots = True
     # A view that is called directly, as in a test, has only its response to close.
     state.finishers += (lambda response: response._resource_closers.append(free),)
