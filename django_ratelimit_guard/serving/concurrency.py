@@ -3,7 +3,7 @@
 A slot is a sliding hit whose period is the timeout. It is given back when the work has ended.
 """
 
-from asyncio import shield
+from asyncio import CancelledError, Task, create_task, shield
 from typing import Any, NoReturn
 
 from asgiref.sync import sync_to_async
@@ -11,11 +11,13 @@ from django.core.exceptions import ImproperlyConfigured
 
 from ..clients.keys import KeyLike
 from ..core.choices import SLIDING
-from ..core.decisions import UNLIMITED, Decision
+from ..core.decisions import Decision
 from ..core.exceptions import RateLimitExceeded
 from ..core.rates import MAX_NUMBER, Duration, is_whole, parse_duration
 from .limits import Limit, Who
 from .slots import free_slots
+
+_freeing: set[Task[None]] = set()  # The event loop keeps only weak references to its tasks.
 
 
 class Concurrency(Limit):
@@ -50,16 +52,23 @@ class Concurrency(Limit):
 class Hold:
     def __init__(self, limit: Concurrency, who: Who, wait: float | Duration) -> None:
         self._limit, self._who, self._wait = limit, who, wait
-        self._decision = UNLIMITED
+        self._held: list[Decision] = []  # Like a semaphore, it may be entered many times at once.
 
     def __enter__(self) -> Decision:
         return self._keep(Limit.hit(self._limit, self._who, wait=self._wait))
 
     def __exit__(self, *exception: object) -> None:
-        free_slots(self._decision._charges)
+        free_slots(self._held.pop()._charges)
 
     async def __aenter__(self) -> Decision:
-        return self._keep(await Limit.ahit(self._limit, self._who, wait=self._wait))
+        taking = create_task(Limit.ahit(self._limit, self._who, wait=self._wait))
+        try:
+            return self._keep(await shield(taking))
+        except CancelledError:
+            # The store may have granted the slot already, and only its answer lets us free it.
+            _freeing.add(task := create_task(_free_once_taken(taking)))
+            task.add_done_callback(_freeing.discard)
+            raise
 
     async def __aexit__(self, *exception: object) -> None:
         # Shielded, so that a task that is being cancelled still frees its slot.
@@ -68,5 +77,9 @@ class Hold:
     def _keep(self, decision: Decision) -> Decision:
         if not decision:
             raise RateLimitExceeded(decision)
-        self._decision = decision
+        self._held.append(decision)
         return decision
+
+
+async def _free_once_taken(taking: Task[Decision]) -> None:
+    await sync_to_async(free_slots)((await taking)._charges)

@@ -16,7 +16,8 @@ from rest_framework.views import APIView
 
 from django_ratelimit_guard import Concurrency, Limit, RateLimitExceeded, get_decision, ratelimit
 from django_ratelimit_guard.contrib import drf, ninja
-from tests.serving.helpers import answer, at_root, is_200, ok
+from django_ratelimit_guard.engine.engine import get_engine
+from tests.serving.helpers import answer, at_root, is_200, ok, statuses
 
 SLOTS = Concurrency(2, name="exports", timeout="1m")
 ME = "127.0.0.1"
@@ -69,6 +70,13 @@ def test_a_response_that_is_replaced_frees_the_slot(settings, serve, client):
     settings.MIDDLEWARE = [f"{__name__}.replacing", *settings.MIDDLEWARE]
     serve(at_root(ratelimit(SLOTS)(stream)))
     assert client.get("/").content == b"replaced"
+    assert free() == 2
+
+
+def test_a_response_can_be_cached(settings, serve, client):
+    settings.MIDDLEWARE = ["django.middleware.cache.CacheMiddleware", *settings.MIDDLEWARE]
+    serve(path("<name>", ratelimit(SLOTS)(ok)))
+    assert statuses(client.get, 3, f"/{uuid4()}") == [200] * 3
     assert free() == 2
 
 
@@ -157,6 +165,34 @@ def test_a_cancelled_task_frees_its_slot(store):
         return during
 
     assert (asyncio.run(cancel()), free()) == (1, 2)
+
+
+@pytest.mark.parametrize("wait", [0, 5])
+@pytest.mark.stores("sqlite", "redis")
+def test_a_task_that_is_cancelled_while_the_store_answers_frees_its_slot(store, monkeypatch, wait):
+    async def work():
+        async def hit_and_cancel(*arguments):
+            verdicts = await hit(*arguments)
+            task.cancel()
+            await asyncio.sleep(0)
+            return verdicts
+
+        task, hit = asyncio.current_task(), get_engine().store.hit
+        monkeypatch.setattr(get_engine().store, "hit", hit_and_cancel)
+        with pytest.raises(asyncio.CancelledError):
+            async with SLOTS.hold(ME, wait):
+                pass
+        await asyncio.gather(*(asyncio.all_tasks() - {task}))
+
+    asyncio.run(work())
+    assert free() == 2
+
+
+def test_one_hold_can_be_entered_twice():
+    hold = SLOTS.hold(ME)
+    with hold, hold:
+        assert free() == 0
+    assert free() == 2
 
 
 def test_near_misses_name_the_fix():
