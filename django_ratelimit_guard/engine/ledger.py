@@ -24,6 +24,10 @@ class DirectLedger:
         self._shield.lower([*clear, *(refund.check.key for refund in refunds)])
 
     def charge_more(self, charge: Charge, checks: list[Check], caller: Caller | None) -> None:
+        # While this waited for a transaction to end, the hit may have been refunded.
+        held = {check.key for check, _ in charge.held}
+        if not (checks := [check for check in checks if check.key in held]):
+            return
         forced = [check._replace(policy=variant(check.policy, forced=True)) for check in checks]
         on_error = "fallback" if charge.store is self._fallback else None
         store, verdicts = run(self._failover.ask("hit", forced, clock(), caller, on_error, False))

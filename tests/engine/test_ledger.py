@@ -114,3 +114,16 @@ def test_a_settled_cost_outlives_the_requests_rollback(serve, client, atomic_req
     serve(path("x", Fails.as_view()))
     assert client.get("/x").status_code == 500
     assert left() == 600
+
+
+def test_a_refund_in_the_requests_transaction_covers_the_settled_cost(
+    serve, client, atomic_requests
+):
+    def view(request):
+        get_decision(request).settle(400)
+        get_decision(request).refund()
+        return HttpResponse()
+
+    serve(at_root(ratelimit(TOKENS)(view)))
+    client.get("/")
+    assert left() == 1000
