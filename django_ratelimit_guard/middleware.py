@@ -97,7 +97,7 @@ class RateLimitMiddleware:
         entries, guards = _rules(request, state, call)
         if guards or (entries and entries[0][0].may_block):
             return await in_thread(self._apply, request, state, call, entries, guards)
-        # A rule that can't block has no `when`, so the first entry is sure to be the one.
+        # A rule with `when` would have gone to the thread, so the first entry is sure to apply.
         return await abefore_view(request, state, *entries[0]) if entries else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
@@ -131,7 +131,8 @@ class RateLimitMiddleware:
         self, request: HttpRequest, state: RequestState, call: ViewCall, rule: Rule, scope: Scope
     ) -> HttpResponseBase | None:
         # We check CSRF early, or a form on another site could spend a visitor's login budget.
-        csrf = self._later_csrf if rule.purpose else None
+        is_guard = rule.purpose is not None
+        csrf = self._later_csrf if is_guard else None
         rejection = csrf.process_view(request, *call) if csrf else None
         return rejection or before_view(request, state, rule, scope)
 

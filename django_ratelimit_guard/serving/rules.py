@@ -55,7 +55,8 @@ class Rule:
         self.on_error = None
         if on_error is not None:
             self.on_error = choose("an outage policy", on_error, OUTAGE_POLICIES)
-        # The site's own functions may query the database, so async views call them in a thread.
+        # Whether reading the request may block on I/O, as the site's own functions may. An async
+        # view then applies the rule in a thread.
         self.may_block = when is not None or any(limit.may_block for limit in limits)
         self._has_slots = any("is_slot" in limit.traits for limit in limits)
         self.needs_scope = any(limit.name is None for limit in limits)

@@ -31,7 +31,7 @@ def before_view(
 ) -> HttpResponseBase | None:
     """Apply a rule. If the view must not run, return the response that replaces it.
 
-    The order is ALLOW, a ban, an override, the limit. A client in ALLOW passes both steps below.
+    A client in ALLOW passes. Otherwise a ban refuses first, and then the rule's limits may.
     """
     if get_config().overrides and (forbidden := refuse_if_banned(request, state)):
         return forbidden
