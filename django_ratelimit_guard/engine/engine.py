@@ -47,7 +47,6 @@ class Engine:
         self.fallback, self.health = self._failover.fallback, self._failover.health
         self._ledger = DirectLedger(self._failover, self.shield, self.fallback)
         self._postponing_ledger = PostponingLedger(self._ledger, self.alias or "")
-        self._deferred = DeferredHit(self.store, self.alias or "", self._charge_late)
         self._follows_up_all = config.audit == "all" or config.prune_sample > 0
 
     def hit(
@@ -92,7 +91,8 @@ class Engine:
             if self.alias and outlives_rollback:
                 ledger = self._postponing_ledger
                 if not is_async and in_transaction(self.alias):
-                    deferred = self._deferred
+                    deferred = DeferredHit(self.store, self.alias, self._charge_late)
+                    ledger = PostponingLedger(self._ledger, self.alias, deferred)
             store, verdicts = await self._failover.ask(
                 "hit", checks, now, caller, on_error, is_async, deferred
             )
@@ -193,10 +193,10 @@ class Engine:
         if store is self.store and random() < self.config.prune_sample:
             await blocking(is_async, self._prune_a_little, now)
 
-    def _charge_late(self, checks: Sequence[Check], now: int) -> None:
+    def _charge_late(self, checks: Sequence[Check], now: int) -> list[Verdict]:
         # A hit that is much older would make the newer ones look like those of a wrong clock.
         now = max(now, clock() - MAX_SKEW // 2)
-        run(self._failover.ask("hit", checks, now, None, None, False))
+        return run(self._failover.ask("hit", checks, now, None, None, False))[1]
 
     def _read_for_shield(self, refusals: list[Refusal[Store]]) -> None:
         for refusal in refusals:

@@ -10,6 +10,7 @@ from ..stores.base import Store
 from ..transactions import after_transaction
 from .charges import Charge
 from .clock import clock
+from .deferred import DeferredHit
 from .outages import Caller, Failover
 
 
@@ -43,13 +44,16 @@ class DirectLedger:
 class PostponingLedger:
     """Waits for the request's transaction, which would lock the row and might undo the change."""
 
-    def __init__(self, ledger: DirectLedger, alias: str) -> None:
-        self._ledger, self._alias = ledger, alias
+    def __init__(self, ledger: DirectLedger, alias: str, hit: DeferredHit | None = None) -> None:
+        self._ledger, self._alias, self._hit = ledger, alias, hit
 
     def give_back(
         self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
     ) -> None:
-        change = partial(self._ledger.give_back, store, refunds, clear, caller)
+        def change() -> None:
+            made = self._hit.as_charged(refunds) if self._hit else refunds
+            self._ledger.give_back(store, made, clear, caller)
+
         after_transaction(self._alias, change)
 
     def charge_more(self, charge: Charge, checks: list[Check], caller: Caller | None) -> None:
