@@ -145,7 +145,7 @@ class CountFormMails:
     request: HttpRequest
 
     def form_valid(self, form: Any) -> Any:
-        _count_mails(form, self.request)
+        count_allauth_mails(form, self.request)
         return super().form_valid(form)  # type: ignore[misc]
 
 
@@ -153,11 +153,11 @@ class CountApiMails:
     input: Any
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        _count_mails(self.input, request)
+        count_allauth_mails(self.input, request)
         return super().post(request, *args, **kwargs)  # type: ignore[misc]
 
 
-def _count_mails(form: Any, request: HttpRequest) -> None:
+def count_allauth_mails(form: Any, request: HttpRequest) -> None:
     """The form mails each of its `users`. With none, it mails that there is no such account."""
     save, groups = form.save, [[user] for user in form.users] or [[]]
 

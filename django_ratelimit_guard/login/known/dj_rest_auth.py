@@ -11,10 +11,11 @@ from django.utils.translation import gettext
 
 from ...clients.bodies import read_field
 from ..guards import Login
-from ..mails import count_mails, counted_mail
+from ..mails import count_mails
 from ..resets import Reset
 from ..table import Row
 from ..verification import KeepKnown, Verification
+from .allauth_guards import count_allauth_mails
 from .drf import errors_of, gave_token, passed_or_throttled, unless_wrong
 
 _USER_OF_TOKEN = "dj_rest_auth.mfa.utils.verify_ephemeral_token"
@@ -39,15 +40,10 @@ class _CountMails:
 
         def save_counted() -> None:
             form: Any = getattr(serializer, "reset_form", None)
-            if not hasattr(form, "users"):
-                count_mails(form, self.request)
-                save()
-                return
-            for user in list(form.users):  # With allauth, the form mails each of these.
-                form.users = [user]
-                with counted_mail(self.request, form.cleaned_data["email"], user) as may_send:
-                    if may_send:
-                        save()
+            # The form is allauth's where that is installed, and otherwise Django's.
+            count = count_allauth_mails if hasattr(form, "users") else count_mails
+            count(form, self.request)
+            save()
 
         serializer.save = save_counted
         return serializer
