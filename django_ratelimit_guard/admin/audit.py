@@ -9,7 +9,6 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
 from ..engine.audit import entries
@@ -76,12 +75,6 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     @admin.display(description=gettext_lazy("limit"), ordering="name")
     def limit(self, entry: Any) -> str:
         return limit_in_words(entry.name)
-
-    @admin.display(description=gettext_lazy("done by"), ordering="actor")
-    def done_by(self, entry: Any) -> str:
-        if entry.reason:
-            return format_html("{} <small>{}</small>", entry.actor, entry.reason)
-        return str(entry.actor)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         get_engine().write_pending()

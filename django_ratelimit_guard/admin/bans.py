@@ -15,7 +15,8 @@ from ..clients.address import client_ip
 from ..conf import get_config
 from ..core.addresses import canonical, hops
 from ..core.networks import Network, addresses_of, parse_network, spell
-from ..operations.banning import add_ban, bans_around, network_of
+from ..operations.banning import add_ban, bans_around, bans_of, network_of
+from ..operations.rulings import expiry_after
 from .rulings import RulingAdmin, RulingForm, text_field
 
 # By IP version, the shortest prefix that needs no second look. Each is about one provider.
@@ -51,11 +52,16 @@ class BanForm(RulingForm):
         raise forms.ValidationError(problem % {"network": spell(network), "other": own})
 
     def clean(self) -> None:
-        network = self.cleaned_data.get("network")
-        if self.errors or not network or network.prefixlen >= _WIDEST_UNASKED[network.version]:
+        if self.errors:
             return
+        network, duration = self.cleaned_data["network"], self.cleaned_data["duration"]
+        # Replacing it would let the client in early, and without the permission to end a ban.
+        if bans_of(network).filter(expires__gt=expiry_after(duration)).exists():
+            problem = gettext("%(network)s is already banned for longer. End that ban first.")
+            raise forms.ValidationError({"duration": problem % {"network": spell(network)}})
+        is_wide = network.prefixlen < _WIDEST_UNASKED[network.version]
         # The answer names the network, so it doesn't hold for another that is typed afterwards.
-        if self.cleaned_data["confirmed"] != spell(network):
+        if is_wide and self.cleaned_data["confirmed"] != spell(network):
             self.data = {**self.request.POST.dict(), "confirmed": spell(network)}
             self.button = gettext("Yes, ban all of %(network)s") % {"network": spell(network)}
             self.question = gettext(

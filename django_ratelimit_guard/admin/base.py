@@ -9,6 +9,8 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.debug import sensitive_post_parameters
 
@@ -27,6 +29,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return False
 
     has_change_permission = has_delete_permission = has_add_permission
+
+    @admin.display(description=gettext_lazy("done by"), ordering="actor")
+    def done_by(self, row: Any) -> str:
+        return format_html("{} <small>{}</small>", row.actor, row.reason)
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("", self._list_view, f"{self.opts.model_name}_changelist")]

@@ -10,15 +10,12 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
-from ..clients.keys import USER, Key
 from ..core.labels import parts_of
-from ..core.networks import parse_network
 from ..operations.names import client_in_words
 from ..operations.overriding import add_override, secret_key_mark
-from ..operations.plans import Plan, limits_named, limits_of_counter, named_limits, plan_for
+from ..operations.plans import limits_named, limits_of_counter, named_limits, plan_for
 from ..operations.rulings import terms_of
-from ..operations.search import find_users
-from ..operations.subjects import Subject, key_for, subject_of
+from ..operations.subjects import Subject, typed_subject
 from .audit import SearchFilter
 from .links import COUNTER, Links
 from .rulings import RulingAdmin, RulingForm, text_field
@@ -80,7 +77,7 @@ class OverrideForm(RulingForm):
             if self._counter:
                 self._subject = Subject(["".join(parts_of(key))], label)
             else:
-                self._subject = _typed_subject(given["value"], self._plan)
+                self._subject = typed_subject(given["value"], self._plan.limits)
         except (ImproperlyConfigured, ValueError) as error:
             self.add_error(field, str(error))
 
@@ -122,23 +119,3 @@ class OverrideAdmin(RulingAdmin):
             return gettext("No limit at all")
         at_once = gettext("%(number)s at once") % {"number": row.number}
         return terms_of(row) if row.seconds else at_once
-
-
-def _typed_subject(text: str, plan: Plan) -> Subject:
-    size = max(len(limit.key.kinds) for limit in plan.limits)
-    values = tuple(each.strip() for each in text.rsplit(",", size - 1))
-    key = key_for(values, plan.limits)
-    if key.kinds != (USER,) or len(values) > 1 or parse_network(text, 128):
-        return subject_of(values, key)
-    return _user(text, key)
-
-
-def _user(text: str, key: Key) -> Subject:
-    """Operators know a user by name, but a counter goes by the primary key."""
-    users, _ = find_users(text)
-    if len(users) > 1:
-        users = [user for user in users if user.get_username() == text]
-    if not users:
-        problem = gettext("No single user has the username or email address “%(value)s”.")
-        raise ValueError(problem % {"value": text})
-    return subject_of(users[0].pk, key, shown=str(users[0].get_username()))

@@ -1,13 +1,14 @@
 """What the pages of bans and of overrides share: a list, a form to add one, and ending them."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import AdminForm
-from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, AdminForm
+from django.core.exceptions import BadRequest, ImproperlyConfigured, PermissionDenied
 from django.db import Error as DatabaseError
 from django.db import transaction
 from django.db.models import QuerySet
@@ -118,10 +119,6 @@ class RulingAdmin(ReadOnlyAdmin):
             return gettext("No end")
         return gettext("%(wait)s left") % {"wait": in_words(-((clock() - row.expires) // 1000))}
 
-    @admin.display(description=gettext_lazy("done by"), ordering="actor")
-    def done_by(self, row: Any) -> str:
-        return format_html("{} <small>{}</small>", row.actor, row.reason)
-
     @admin.display(description="")
     def end_button(self, row: Any) -> str:
         button = '<button class="button" name="end" value="{}" aria-label="{}">{}</button>'
@@ -153,10 +150,13 @@ class RulingAdmin(ReadOnlyAdmin):
         return page
 
     def _list_page(self, request: HttpRequest) -> HttpResponse:
-        if (chosen := request.POST.get("end", "")[:18]).isdecimal():  # It is a row's own button.
+        pressed, ticked = request.POST.getlist("end"), request.POST.getlist(ACTION_CHECKBOX_NAME)
+        if not all(re.fullmatch("[0-9]{1,18}", each) for each in pressed + ticked):
+            raise BadRequest("That is not the id of a row.")
+        if pressed:  # A row's own button wins over the boxes that happen to be ticked.
             if not self.has_delete_permission(request):
                 raise PermissionDenied
-            self.end_selected(request, self.get_queryset(request).filter(pk=int(chosen)))
+            self.end_selected(request, self.get_queryset(request).filter(pk__in=pressed))
         elif request.method != "POST" or "action" in request.POST:
             context = {"links": Links(self.admin_site, request), "search": search_of(request)}
             title = capfirst(self.opts.verbose_name_plural)

@@ -44,15 +44,18 @@ def network_of(value: object) -> Network:
 
 
 def add_ban(network: Network, duration: Duration | None, reason: str, *, actor: str) -> Any:
-    same = in_force("Ban").filter(network=spell(network))
-    return enact(same, duration, reason, actor, network=spell(network))
+    return enact(bans_of(network), duration, reason, actor, network=spell(network))
 
 
 def rulings_on(value: object, name: str | None) -> "list[QuerySet[Any]]":
     rows = [overrides_of(value, name)]
     if name is None and (network := parse_network(str(value), get_config().ipv6_prefix)):
-        rows.append(in_force("Ban").filter(network=spell(network)))
+        rows.append(bans_of(network))
     return rows
+
+
+def bans_of(network: Network) -> "QuerySet[Any]":
+    return in_force("Ban").filter(network=spell(network))
 
 
 def bans_around(network: Network) -> "QuerySet[Any]":

@@ -8,7 +8,7 @@ from ..serving.limits import Who
 from ..serving.overrides import ANY_PERIOD
 from .plans import Plan, limits_named, plan_for
 from .rulings import enact, in_force, require_overrides
-from .subjects import Subject, key_for, subject_of
+from .subjects import Subject, subject_of
 
 
 def override(
@@ -21,8 +21,7 @@ def override(
     """Give one client another rate on a named limit. None exempts it."""
     require_overrides()
     plan = plan_for(limits_named(name), rate)
-    subject = subject_of(value, key_for(value, plan.limits))
-    add_override(subject, plan, duration, reason, "override()")
+    add_override(subject_of(value, plan.limits), plan, duration, reason, "override()")
 
 
 def add_override(
@@ -34,7 +33,10 @@ def add_override(
     # The names are compared here, because MySQL doesn't tell "API" from "api".
     replaced = earlier.filter(pk__in=[row.pk for row in earlier if row.name == name])
     return enact(
-        *(replaced, duration, reason, actor),
+        replaced,
+        duration,
+        reason,
+        actor,
         name=name,
         client=subject.hashes[0],
         label=subject.label,

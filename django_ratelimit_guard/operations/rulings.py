@@ -47,17 +47,21 @@ def ended(model_name: str) -> "QuerySet[Any]":
     return rows_of(model_name).filter(expires__lte=clock())
 
 
+def expiry_after(duration: Duration | None) -> int:
+    return NEVER if duration is None else clock() + parse_duration(duration) * 1000
+
+
 def enact(
     replaced: "QuerySet[Any]", duration: Duration | None, reason: str, actor: str, **columns: Any
 ) -> Any:
     """Add a ban or an override, in place of these others, and return its row."""
-    seconds = None if duration is None else parse_duration(duration)
+    expires = expiry_after(duration)
     with _revision() as revision:
         if not _end(replaced, revision):
             _require_room()
         row = rows_of(replaced.model.__name__).create(
             created=timezone.now(),
-            expires=NEVER if seconds is None else clock() + seconds * 1000,
+            expires=expires,
             reason=_one_line(reason),
             actor=_one_line(actor),
             revision=revision,
@@ -155,11 +159,8 @@ def _record(rows: list[Any], actions: dict[str, str], actor: str, reason: str) -
     for row in rows:
         action, why = actions[type(row).__name__], reason
         if hasattr(row, "network"):
-            key, name, label = (
-                digest(ADDRESS, row.network),
-                "",
-                row.network if config.labels else "",
-            )
+            key, name = digest(ADDRESS, row.network), ""
+            label = row.network if config.labels else ""
         else:
             key, name, label = row.client, row.name, row.label
             why = _one_line(f"{terms_of(row)}: {reason}" if reason else terms_of(row))

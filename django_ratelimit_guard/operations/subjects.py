@@ -7,13 +7,13 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext
 
 from ..clients.asgi import as_request
-from ..clients.keys import ADDRESS, USER, Key, digests, make_part, older_hashes
+from ..clients.keys import ADDRESS, USER, Key, Part, digests, make_part, older_hashes, user_part
 from ..conf import get_config
 from ..core.labels import parts_of
 from ..core.networks import parse_network, spell
 from ..serving.limits import Limit, Who
 from .rulings import in_force
-from .search import KINDS
+from .search import KINDS, find_users
 
 
 class Subject(NamedTuple):
@@ -21,7 +21,7 @@ class Subject(NamedTuple):
     label: str
 
 
-def key_for(value: Who, limits: list[Limit]) -> Key:
+def _key_for(value: Who, limits: list[Limit]) -> Key:
     """The one kind of key that the override holds for."""
     keys = list({limit.key.identity: limit.key for limit in limits}.values())
     if len(keys) > 1 and not as_request(value):
@@ -46,17 +46,32 @@ def several_keys(limits: list[Limit]) -> ValueError:
     return ValueError(problem % {"name": limits[0].name, "keys": keys})
 
 
-def subject_of(value: Who, key: Key, shown: str | None = None) -> Subject:
-    """`shown` labels a user, whose value is the primary key."""
-    if request := as_request(value):
-        client = key.read(request)
-    elif shown:
-        client = key.seal([(USER, str(value), shown)], None)
-    else:
-        client = key.parse(_cleaned(_values(value), key), None)
+def subject_of(value: Who, limits: list[Limit]) -> Subject:
+    key, request = _key_for(value, limits), as_request(value)
+    client = key.read(request) if request else key.parse(_cleaned(_values(value), key), None)
     if client is None:
         raise ValueError(f"The key {key.identity!r} skips this request, so it names no client.")
     return Subject([client[0], *older_hashes(client, request)], client[1])
+
+
+def typed_subject(text: str, limits: list[Limit]) -> Subject:
+    """As an operator types it: with commas between the values, and each user by name."""
+    size = max(len(limit.key.kinds) for limit in limits)
+    values = [each.strip() for each in text.rsplit(",", size - 1)]
+    key = _key_for(tuple(values), limits)
+    _, _, typed = key.parse(_cleaned(values, key), None)
+    client = key.seal([_user_named(part[1]) if part[0] == USER else part for part in typed], None)
+    return Subject([client[0], *older_hashes(client, None)], client[1])
+
+
+def _user_named(name: str) -> Part:
+    users, _ = find_users(name)
+    if len(users) > 1:
+        users = [user for user in users if user.get_username() == name]
+    if not users:
+        problem = gettext("No single user has the username or email address “%(value)s”.")
+        raise ValueError(problem % {"value": name})
+    return user_part(users[0])
 
 
 def overrides_of(value: object, name: str | None) -> "QuerySet[Any]":
@@ -96,8 +111,12 @@ def _client_address(text: str) -> str | None:
 
 
 def _suits(key: Key, values: list[str]) -> bool:
-    pairs = zip(key.kinds, values, strict=False)
-    return all(kind != ADDRESS or _client_address(text) for kind, text in pairs)
+    """Whether each value that the key would read as an address is that of one client."""
+    return all(
+        _client_address(text)
+        for kind, text in zip(key.kinds, values, strict=False)
+        if kind == ADDRESS or (kind == USER and parse_network(text, 128))
+    )
 
 
 def _cleaned(values: list[str], key: Key) -> list[str]:

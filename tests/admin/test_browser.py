@@ -45,10 +45,11 @@ def test_get_blocked_be_found_and_unlocked_and_log_in(
 
 WIDTHS = (390, 768, 1280)
 # The controls and cells that lie beyond the window's edge, or beyond that of a box that scrolls.
-OUT_OF_REACH = """() => [...document.querySelectorAll("#content :is(a, button, input, td, th)")]
+OUT_OF_REACH = """() => [...document.querySelectorAll(
+        "#content :is(a, button, input, select, td, th)")]
     .filter(each => each.checkVisibility())
     .filter(each => each.getBoundingClientRect().right >
-        (each.closest(".results") ?? document.documentElement).getBoundingClientRect().right + 1)
+        (each.closest(".results, .form-row") ?? document.body).getBoundingClientRect().right + 1)
     .map(each => each.outerHTML)"""
 
 

@@ -96,6 +96,25 @@ def test_a_wide_ban_is_asked_about_twice(admin_client, configure):
     assert banned() == ["11.0.0.0/8"]
 
 
+def test_a_ban_can_be_made_longer_but_not_shorter(clock):
+    adder = staff("add_ban")
+
+    def add(duration):
+        form = {"network": "203.0.113.7", "duration": duration}
+        return text(adder.post(ADD_BAN, form, follow=True))
+
+    for duration in ("1d", "1d", "7d", ""):
+        assert "203.0.113.7 is banned." in add(duration)
+        assert "203.0.113.7 is already banned for longer." in add("1s")
+    assert "No end" in rows(adder.get(BANS))[0]
+
+
+@pytest.mark.parametrize("odd", ["x", "", "9" * 30])
+def test_an_odd_id_is_a_bad_request(admin_client, odd):
+    for form in ({"end": odd}, {"action": "end_selected", "_selected_action": odd, "index": 0}):
+        assert admin_client.post(BANS, form).status_code == 400
+
+
 def test_a_full_table_gets_a_message(admin_client, monkeypatch):
     monkeypatch.setattr(rulings, "MAX_IN_FORCE", 0)
     assert "are in force" in text(admin_client.post(ADD_BAN, {"network": "203.0.113.1"}))
@@ -175,6 +194,11 @@ def test_a_client_is_typed_as_operators_know_it(admin_client, alice):
     assert "Changed reports for alice." in add("reports", " Alice@Example.com")
     assert reports.peek(alice.pk).limit == 9
     assert "No single user has" in add("reports", "alcie")
+    assert "put it in ALLOW" in add("reports", "203.0.113.0/24")
+    seats = Limit("1/d", ("user", "ip"), name="seats")
+    assert "Changed seats for alice, 203.0.113.9." in add("seats", "Alice, 203.0.113.9")
+    assert seats.peek((alice.pk, "203.0.113.9")).limit == 9
+    assert "No single user has" in add("seats", "alcie, 203.0.113.9")
     assert "for a, b, 203.0.113.9." in add("login-pair", "A, b , 203.0.113.9:80")
     assert "takes 2 value" in add("login-pair", "alice")
     assert "'often' is not a rate" in add("reports", "alice", rate="often")

@@ -110,6 +110,14 @@ def test_an_unlock_in_a_read_only_store_holds_on_this_machine(own_redis, clock):
     assert API.hit("192.0.2.1")
 
 
+def test_an_unlock_in_a_read_only_store_records_who_did_it(own_redis, clock, admin_client):
+    redis = own_redis()
+    hit(API, "192.0.2.1", 2)
+    redis.client.execute_command("REPLICAOF", "127.0.0.1", reserve_port())
+    admin_client.post(UNLOCK, {"row": tokens(admin_client.get(COUNTERS))})
+    assert audit("action", "label", "actor")[-1] == ("unlocked", "192.0.2.1", "admin")
+
+
 @pytest.fixture
 def refused_fallback(settings):
     """As when a command runs as root, and LOCAL_PATH's folder is the workers'."""
