@@ -61,12 +61,20 @@ def _count(copy: State, reading: Reading, unseen: int, now: int) -> tuple[int, b
         refilled = max(0, now - at) * policy.number
         missing = min(used * policy.period, (ends - at) * policy.number) - refilled
         return max(0, missing) + unseen * policy.period, HIT.pack(now, 0)
-    # A verdict only tells when the last hit leaves, so all are taken to stay that long. But those
-    # that a refused client was told to wait for leave when it was told.
-    hits = Counter(dict(newest_hits(copy, unseen)))
+    # A verdict only tells when the last hit leaves, so the others are taken to stay that long,
+    # unless the copy knows better.
+    known = [hit for hit in HIT.iter_unpack(copy.hits) if at < hit[0] <= ends]
+    if unseen or sum(cost for _, cost in known) > used:
+        known = []
+    counted = [*known, (ends, used - sum(cost for _, cost in known))]
+    # The hits that a refused client was told to wait for leave when it was told.
     was_told = wait and not algorithms.never_fits(check)
     awaited = max(0, used + check.cost - policy.capacity) if was_told else 0
-    hits[min(at + wait, ends)] += awaited
-    hits[ends] += used - awaited
+    hits = Counter(dict(newest_hits(copy, unseen)))
+    for leaves, cost in counted:
+        early = min(cost, awaited)
+        awaited -= early
+        hits[min(at + wait, ends)] += early
+        hits[leaves] += cost - early
     live = [(leaves, cost) for leaves, cost in sorted(hits.items()) if cost and leaves > now]
     return sum(cost for _, cost in live), b"".join(HIT.pack(*hit) for hit in live)
