@@ -99,7 +99,8 @@ class Failover:
             is_kept = not failure or (is_owed and is_noted)
         if clear:
             failure = self._write(partial(self._store.clear, clear), caller)
-            is_noted = bool(standby and standby.reset(clear, owed=failure is not None))
+            is_owed, may_make_file = failure is not None, self._on_error == "fallback"
+            is_noted = bool(standby and standby.reset(clear, is_owed, may_make_file))
             is_kept = is_kept and (not failure or is_noted)
         if not is_kept:
             logger.warning(
@@ -116,7 +117,8 @@ class Failover:
                 is_owed = False
         finally:
             if self._standby:
-                self._standby.unlock(keys, is_owed)
+                # A command may run as root, and the site could not open a file that it had made.
+                self._standby.reset(keys, is_owed, may_make_file=False)
 
     def _prepare(
         self, checks: Sequence[Check], now: int, caller: Caller | None, writes: bool

@@ -70,21 +70,16 @@ class Standby:
             return True
         return False
 
-    def reset(self, keys: Sequence[str], owed: bool) -> bool:
-        """Follow a request's reset, and tell whether it is now kept for the store."""
-        with self._logging_failure():
-            self.unlock(keys, owed, may_make_file=self._config.on_error == "fallback")
-            return owed and self.fallback.is_in_use()
-        return False
-
-    def unlock(self, keys: Sequence[str], owed: bool, may_make_file: bool = False) -> None:
-        """Follow an operator's unlock. Raises StoreError."""
-        # A command may run as root, and the site could not open a file that it had made.
+    def reset(self, keys: Sequence[str], owed: bool, may_make_file: bool) -> bool:
+        """Follow a reset or an unlock, and tell whether the file has it."""
         self._copier.forget(keys)
-        if may_make_file or self.fallback.is_in_use():
-            self.fallback.copy_reset(keys, clock(), owed)
-            if owed:
-                self._expect_debts()
+        with self._logging_failure():
+            if may_make_file or self.fallback.is_in_use():
+                self.fallback.copy_reset(keys, clock(), owed)
+                if owed:
+                    self._expect_debts()
+                return True
+        return False
 
     def pay_first(self, checks: Sequence[Check], now: int) -> StoreError | None:
         """Carry back what these counters owe, and the rest later. Returns the store's error."""

@@ -15,7 +15,7 @@ from ..core.bridge import blocking
 from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
 from ..core.exceptions import StoreError
 from .base import Query, Store
-from .local_file import LocalFile, require_private_folder
+from .local_file import LocalFile
 from .packing import pack, unpack_record, unpack_state
 
 T = TypeVar("T")
@@ -29,26 +29,31 @@ _WAS_REFUSED = "substr(value, 1, 1) = x'02'"
 
 
 def local_path(config: Config) -> str:
-    if config.local_path:
-        return config.local_path
+    """Raises OSError if it needs a temporary folder, and none can be written to."""
+    return config.local_path or _default_path(tempfile.gettempdir())
+
+
+def _default_path(temporary_folder: str) -> str:
     user = os.geteuid() if hasattr(os, "geteuid") else getpass.getuser()
     site = salted_hmac(__name__, "file", algorithm="sha256").hexdigest()[:16]
-    return os.path.join(tempfile.gettempdir(), f"django-ratelimit-guard-{user}", f"{site}.sqlite3")
+    return os.path.join(temporary_folder, f"django-ratelimit-guard-{user}", f"{site}.sqlite3")
 
 
 class LocalStore(Store):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.file = LocalFile(local_path(config))
+        try:
+            self.file = LocalFile(local_path(config))
+        except OSError:  # A full or read-only disk may fail the file's use, but not every request.
+            self.file = LocalFile(_default_path("/tmp"))
         self._writes = 0
 
     def is_in_use(self) -> bool:
-        """Whether there is a file, and one that this user may trust."""
+        """Whether there is a file, and one that this user may trust and can open."""
         try:
-            require_private_folder(self.file.path)
+            return os.path.exists(self.file.path) and self.file.run(lambda connection: True)
         except StoreError:
             return False
-        return os.path.exists(self.file.path)
 
     async def hit(self, checks: Sequence[Check], now: int, is_async: bool) -> list[Verdict]:
         def work(connection: Connection) -> list[Verdict]:

@@ -138,8 +138,9 @@ def _inode(path: str) -> int | None:
 
 
 def _is_damage(error: Exception) -> bool:
-    if isinstance(error, sqlite3.OperationalError):  # A busy, full or read-only file is sound.
-        return any(words in str(error) for words in ("I/O error", "no such table", "file format"))
+    """A busy or read-only file is sound. So is one with an "I/O error", as on a full disk."""
+    if isinstance(error, sqlite3.OperationalError):
+        return any(words in str(error) for words in ("no such table", "file format"))
     return type(error) in (sqlite3.DatabaseError, struct.error)
 
 

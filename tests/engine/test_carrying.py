@@ -6,6 +6,8 @@
 import multiprocessing
 import os
 import random
+import resource
+import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import pytest
@@ -461,6 +463,57 @@ def test_a_file_that_cannot_be_written_fails_no_request(redis, configure, tmp_pa
     configure(LOCAL_PATH=tmp_path / "file" / "local.sqlite3")
     assert guess(1, "right") + passes(LIMIT, 6) == 6
     assert len(logged(caplog, "fallback_failed")) == 1
+
+
+def test_a_folder_that_links_to_nowhere_fails_no_request(redis, configure, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "not mounted")
+    configure(LOCAL_PATH=tmp_path / "link" / "local.sqlite3")
+    assert passes(LIMIT, 6) == 5
+
+
+def test_a_machine_with_no_temporary_folder_fails_no_request(redis, configure, monkeypatch):
+    def none_is_usable():
+        raise FileNotFoundError("No usable temporary directory found")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "gettempdir", none_is_usable)
+        configure(LOCAL_PATH=None, ON_ERROR="deny")
+        assert passes(LIMIT, 6) == 5
+
+
+@contextmanager
+def full_disk():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_a_full_disk_costs_neither_the_file_nor_an_unlock(redis, configure, caplog, is_open):
+    configure(AUDIT="off")
+    passes(LIMIT, 6, "earlier")
+    if not is_open:
+        configure()
+    with full_disk():
+        assert passes(LIMIT, 6) == 5
+        assert unlock(CLIENT) == 1
+        assert passes(LIMIT, 6) == 5
+    assert (len(logged(caplog, "fallback_failed")), logged(caplog, "count_lost")) == (1, [])
+    configure()
+    with read_only(redis):
+        assert passes(LIMIT, 1, "earlier") == 0
+
+
+def test_wrong_passwords_leave_the_copy_when_they_leave_the_store(redis, clock, guess):
+    guess(3)
+    clock.tick(880)
+    guess(2)
+    clock.tick(30)
+    with read_only(redis):
+        assert guess(5) == 3
 
 
 def test_a_sites_tests_start_with_no_copies_and_no_debts(redis, configure):
