@@ -6,11 +6,13 @@ the store that gave it, so a second count of it would never be.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from sqlite3 import Connection
 
 from ..conf import Config
 from ..core import algorithms, estimates
 from ..core.bridge import blocking
+from ..core.choices import SLIDING
 from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
 from ..core.estimates import Reading, used_at
 from .base import Query
@@ -50,7 +52,8 @@ class FallbackStore(LocalStore):
         def work(connection: Connection) -> list[Verdict]:
             loaded = {check.key: _load(connection, check, now) for check in checks}
             states = [loaded[check.key][0] for check in checks]
-            verdicts, changes = algorithms.decide_all(states, checks, now)
+            lenient = [_without_unproven_lockout(c, loaded[c.key][1].debt) for c in checks]
+            verdicts, changes = algorithms.decide_all(states, lenient, now)
             refused = {c.key for c, verdict in zip(checks, verdicts, strict=True) if verdict.wait}
             for check, state in changes:
                 before, entry = loaded[check.key]
@@ -133,6 +136,19 @@ class FallbackStore(LocalStore):
     def _sweep_on(self, connection: Connection, size: int, now: int) -> None:
         sweep_entries(connection, size, now)
         super()._sweep_on(connection, size, now)
+
+
+def _without_unproven_lockout(check: Check, debt: Debt) -> Check:
+    """A sliding window's copy may count too much, so only hits seen here can start a lockout.
+
+    A guard's copy is written hit by hit, and can be believed.
+    """
+    policy = check.policy
+    is_estimate = policy.algorithm == SLIDING and not policy.is_guard
+    is_proven = debt.hits + debt.doubtful + check.cost > policy.capacity
+    if policy.lockouts and is_estimate and not is_proven:
+        return check._replace(policy=replace(policy, lockouts=()))
+    return check
 
 
 def _adopt(connection: Connection, reading: Reading, now: int) -> None:

@@ -516,6 +516,18 @@ def test_wrong_passwords_leave_the_copy_when_they_leave_the_store(redis, clock, 
         assert guess(5) == 3
 
 
+def test_an_outage_locks_out_no_client_that_keeps_to_its_rate(redis, clock):
+    limit = Limit("5/m", name="api", lockout="1h")
+
+    def steady(times):
+        return sum(passes(limit, 1) for _ in range(times) if clock.tick(15))
+
+    assert steady(8) == 8
+    with read_only(redis):
+        steady(4)
+    assert steady(8) == 8
+
+
 def test_a_sites_tests_start_with_no_copies_and_no_debts(redis, configure):
     passes(LIMIT, 6)
     with read_only(redis):
