@@ -154,12 +154,11 @@ def _refill(state: State, policy: Policy, now: int) -> tuple[int, bytes]:
     if read_at > now + MAX_SKEW and not policy.forced:
         read_at = now
     if state.capacity and policy.capacity and state.capacity != policy.capacity:
-        # A smaller bucket can't be more than empty. What it has no room for is set aside and not
-        # forgiven, or a client could refill by switching between two rates.
-        used += set_aside * policy.period
-        excess = -(-used // policy.period) - policy.capacity
-        set_aside = max(0, excess) if policy.capacity < state.capacity else 0
-        used -= set_aside * policy.period
+        # Only an overdraft makes a bucket more than empty. Other spending that it has no room for
+        # is set aside and not forgiven, or a client could refill by switching between two rates.
+        spent = min(-(-used // policy.period), state.capacity) + set_aside
+        no_room = max(0, spent - policy.capacity)
+        used, set_aside = used + (set_aside - no_room) * policy.period, no_room
     used = max(0, used - max(0, now - read_at) * policy.number)
     return used, HIT.pack(max(now, read_at), set_aside if used else 0)
 

@@ -174,3 +174,18 @@ def test_a_hit_from_a_clock_that_runs_ahead_costs_a_period_at_most(store, clock,
     assert limit.hit("client").retry_after <= 60
     clock.tick(60)
     assert passes(limit, 5) == 4
+
+
+def bucket(rate):
+    return Limit(rate, name="n", algorithm="token_bucket")
+
+
+def test_a_bucket_that_is_lowered_and_then_raised_a_little_is_only_empty(store, clock):
+    bucket("1000/m").hit("x", 1000)
+    waits = [bucket(rate).hit("x").retry_after for rate in ("5/m", "10/m", "5/m")]
+    assert waits == [12, 6, 12]
+
+
+def test_an_overdraft_outlives_a_lower_rate(store, clock):
+    bucket("120/m").hit("x").settle(120 + 300)
+    assert bucket("60/m").hit("x").retry_after == 301

@@ -33,9 +33,8 @@ for i = 1, #KEYS do
     if last > now + MAX_SKEW and forced == 0 then last = now end
     local old_capacity = stored and unpack("<I4", stored, rest + 6) or 0
     if old_capacity > 0 and capacity > 0 and old_capacity ~= capacity then
-      used = used + set_aside * period
-      set_aside = capacity < old_capacity and max(0, ceil(used / period) - capacity) or 0
-      used = used - set_aside * period
+      local no_room = max(0, min(ceil(used / period), old_capacity) + set_aside - capacity)
+      used, set_aside = used + (set_aside - no_room) * period, no_room
     end
     if last < now then used, last = max(0, used - (now - last) * number), now end
     hits = pack(HIT, last, used > 0 and set_aside or 0)
