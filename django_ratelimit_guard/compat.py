@@ -2,7 +2,6 @@
 
 import math
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -17,6 +16,7 @@ from .clients import keys
 from .clients.address import client_ip, is_exempt
 from .clients.bodies import django_request, read_field
 from .core.addresses import canonical
+from .core.algorithms import leaving_time
 from .core.callables import outside_event_loop
 from .core.choices import FIXED
 from .core.counters import Check
@@ -88,15 +88,15 @@ def get_usage(
     """`count` (refused tries too), `limit`, `should_limit` and `time_left`; None if no limit."""
     quota = _Quota(group, fn, key, rate, method)
     decision, check = outside_event_loop(quota.ask, request, increment)
-    limit, window = decision.limit, decision.window
-    if check is None or limit is None or window is None:  # No limit applies, or no store answered.
+    limit, now = decision.limit, clock()
+    if check is None or limit is None:  # No limit applies, or no store answered.
         refusal = {"count": 0, "limit": 0, "should_limit": True, "time_left": -1}
         return None if decision.allowed else refusal
     count = limit - (decision.remaining or 0)
     if not decision.allowed:
         count += max(outside_event_loop(_refusals, check, decision.degraded), increment)
     limit = quota.number  # It may be more than a store can hold, as sys.maxsize is.
-    time_left = window - int(time.time()) % window
+    time_left = math.ceil((leaving_time(check.policy, now) - now) / 1000)
     return {"count": count, "limit": limit, "should_limit": count > limit, "time_left": time_left}
 
 

@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_ratelimit_guard import Limit, ratelimit
+from django_ratelimit_guard import Limit, compat, ratelimit
 from django_ratelimit_guard.core.months import month_around
 from tests.serving.helpers import at_root, ok, passes
 
@@ -88,3 +88,8 @@ def test_a_near_miss_names_the_fix(rate, options, message):
     for build in (Limit, ratelimit):
         with pytest.raises(ImproperlyConfigured, match=message):
             build(rate, **options)
+
+
+def test_compat_tells_the_time_to_the_months_end(rf, clock):
+    usage = compat.get_usage(rf.get("/"), "group", key="ip", rate="5/month")
+    assert usage["time_left"] == 30.5 * 86_400
