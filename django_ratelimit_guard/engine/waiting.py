@@ -25,12 +25,13 @@ async def wait_for_room(
     if never_fits(check) or check.policy.shadow:
         return None
     tries = [check._replace(policy=variant(check.policy, tentative=True))]
-    # A transaction would keep the row locked while we sleep, so there we look before we try.
+    # In a transaction, a refused hit would keep its row locked while we sleep. A peek does not.
     looks_first = not is_async and (alias := counter_alias()) and in_transaction(alias)
+    operations = ("peek", "hit") if looks_first else ("hit",)
     started, slept = clock(), 0.0
     while True:
         now = clock()
-        for operation in ("peek", "hit") if looks_first else ("hit",):
+        for operation in operations:
             store, verdicts = await failover.ask(operation, tries, now, caller, None, is_async)
             if store is None or verdicts[0].wait:
                 break

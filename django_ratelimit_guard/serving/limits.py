@@ -224,8 +224,10 @@ class Limit:
         return Month(anchor or 1, (ends - starts) // 1000)
 
     def _to_peek(self, who: Who, cost: int | None) -> tuple[Any, int | None]:
-        request = as_request(who)
-        return request or who, 1 if cost is None and not request and callable(self.cost) else cost
+        if request := as_request(who):
+            return request, cost
+        # A cost function needs a request, so for a value we ask about a cost of 1.
+        return who, 1 if cost is None and callable(self.cost) else cost
 
     async def _acheck_of(self, who: Any, cost: int | None) -> Check | None:
         if get_config().overrides:

@@ -16,7 +16,7 @@ _by_asgi_request: WeakKeyDictionary[object, list[Callable[[], None]]] = WeakKeyD
 
 
 def free_slots(charges: Iterable[Any]) -> None:
-    """Only the first call for a charge acts."""
+    """A request may end in several ways at once, so it is safe to call this again."""
     for charge in charges:
         charge.free_slots()
 
@@ -32,7 +32,7 @@ def free_when_closed(request: HttpRequest, state: RequestState) -> None:
     state.holds_slots = True
     # A view that is called directly, as in a test, has only its response to close.
     state.finishers += (lambda response: response._resource_closers.append(free),)
-    # Django closes the request with the response that it sends, which may be another than ours.
+    # A middleware may replace that response, but Django closes the request whichever it sends.
     inner: Any = django_request(request)
     inner.close = partial(_in_turn, free, inner.close)
     if context := _asgi_request():
