@@ -47,7 +47,10 @@ class Store(ABC):
 
     @abstractmethod
     def scan(self, query: Query, now: int) -> Iterator[list[Record]]:
-        """This prefix's counters, in short batches that may be empty and may hold expired ones."""
+        """This prefix's counters, in short batches that may be empty and may hold expired ones.
+
+        The first batch holds the refused clients, so that a page finds them however early it stops.
+        """
 
     def count_expired(self, now: int) -> int:
         return 0
