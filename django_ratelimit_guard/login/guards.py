@@ -1,10 +1,11 @@
 """What happens to a guarded login, in the order in which it happens.
 
 1. serving/steps.py calls GuardRule.decide() before the view, which applies the view's guards.
-2. The guard of a login, Login.before(), has the engine charge one try to LOGIN_LIMITS: to the name
-   at this address, to the address and to the name. A known device has counters of its own instead.
-3. If a counter is full, nothing stays charged and the view never runs, so no password is checked.
-   steps.py sends the 429 of serving/responses.py, whose page links to the password reset.
+2. The guard of a login, Login.before(), charges one try to LOGIN_LIMITS: to the name at this
+   address, to the address and to the name. A known device has counters of its own instead.
+   SignIn.charge() passes them to Engine.hit(), which charges all of them or none.
+3. If a counter is full, the view never runs, so no password is checked. steps.py sends the refusal
+   of serving/responses.py: 429 with Retry-After, and a page that links to the password reset.
 4. Otherwise the view runs. The try stays charged unless Login.after() or on_logged_in() learns
    that the password was right.
 """
@@ -144,12 +145,16 @@ class Login(Guard):
 def _charge_with_challenge(
     request: HttpRequest, signin: SignIn, tried: list[LoginAttempt], strangers: list[LoginAttempt]
 ) -> Decision:
-    """The challenge's counters go in the same call of the store. Only budgets are refunded."""
+    """Charge the try together with its solution, or without one together with CHALLENGE_LIMITS.
+
+    A right password refunds CHALLENGE_LIMITS, but never gives back a use of the solution.
+    """
     checks = [check for attempt in tried for check in attempt.checks]
     if solution := challenge.solution_checks(request):
         decision = signin.charge(checks + solution)
-        if not decision._is_challenge:  # Otherwise it is spent, which is the same as none.
+        if not decision._is_challenge:
             return decision
+    # The request has no solution, or one that is used up.
     budgets = challenge.budget_checks(request, [attempt.name for attempt in strangers])
     decision = signin.charge(checks + budgets)
     for attempt in strangers:
