@@ -80,6 +80,8 @@ def test_celery(recipe, store):
     tasks = recipe("tasks", call_the_partner=sent.append)
     tasks.PARTNER.hit("all", 99)
     signals.task_retry.connect(on_retry)
+    # With a receiver here, Celery leaves the logging of the later tests alone.
+    signals.setup_logging.connect(lambda **kwargs: None, weak=False)
     with start_worker(app, perform_ping_check=False):
         tasks.send_order.delay(1)
         tasks.send_order.delay(2)

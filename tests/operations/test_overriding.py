@@ -150,7 +150,7 @@ def test_a_throttle_has_its_name_found():
         ("::1", "search", "lots", "'lots' is not a rate"),
         ("::1", "search", 5, "5 is not a rate"),
         ("::1", "search", "5/month", "can’t count that rate. A month is always a fixed window"),
-        ("::1", "jobs", "5/m", "Give a number of slots"),
+        ("::1", "renders", "5/m", "Give a number of slots"),
         ("alice", "search", "1/m", "needs the address of one client"),
         ("203.0.113.0/24", "search", None, "put it in ALLOW"),
         (" ", "login-account", None, "an empty value"),
@@ -159,7 +159,7 @@ def test_a_throttle_has_its_name_found():
     ],
 )
 def test_what_is_unclear_gets_an_error_that_says_why(value, name, rate, cause):
-    _kept = Limit("1/m", name="search", algorithm="sliding"), Concurrency(1, name="jobs")
+    _kept = Limit("1/m", name="search", algorithm="sliding"), Concurrency(1, name="renders")
     with pytest.raises((ValueError, TypeError, ImproperlyConfigured), match=cause):
         override(value, name, rate)
     assert not rows_of("Override").exists()

@@ -107,12 +107,12 @@ def test_the_documented_rights_are_enough_and_each_is_needed(own_redis, configur
     configure(REDIS_URL=server.url.removesuffix("0") + "1")
     use_every_command()
     for missing in RIGHTS:
+        # With a new fallback, no hits of the last round are carried back.
+        configure(LOCAL_PATH=tmp_path / f"{RIGHTS.index(missing)}.sqlite3")
         rights = [right for right in RIGHTS if right != missing]
         server.client.execute_command("ACL SETUSER site resetkeys -@all", *rights)
         server.client.script_flush()
         server.client.flushall()
-        # With a new fallback, no hits of the last round are carried back.
-        configure(LOCAL_PATH=tmp_path / f"{RIGHTS.index(missing)}.sqlite3")
         with pytest.raises((AssertionError, StoreError)) as raised:
             use_every_command()
         problem = get_engine().health.last_error or raised.value
