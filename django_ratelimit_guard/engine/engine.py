@@ -19,7 +19,7 @@ from ..core.shield import Refusal, Shield
 from ..stores.base import Store
 from ..stores.batches import delete_in_batches
 from ..stores.opening import open_store
-from ..transactions import counter_alias, in_transaction
+from ..transactions import counter_alias, in_transaction, raise_if_transaction_lost
 from .audit import expired_entries
 from .charges import Charge, Ledger, Outcomes, to_decision
 from .clock import clock
@@ -128,11 +128,11 @@ class Engine:
         self._ledger.give_back(self.store, [], keys, caller)
         self.shield.collect(keys)
 
-    def clear(self, keys: Sequence[str], only: Store | None = None) -> None:
+    def clear(self, keys: Sequence[str]) -> None:
         """Empty counters for an operator, even if the breaker is open. Raises StoreError."""
         self.shield.collect(keys)
         try:
-            self._failover.clear(keys, only)
+            self._failover.clear(keys)
         finally:
             self.shield.lower(keys)
 
@@ -218,6 +218,7 @@ class Engine:
             if self.config.audit != "off":
                 next(delete_in_batches(old, _SAMPLE_BATCH), None)
         except (StoreError, DatabaseError) as error:
+            raise_if_transaction_lost(error)  # With autocommit off, no atomic block shows one.
             logger.warning("Pruning failed. %s", error, extra={"event": "prune_failed"})
 
 

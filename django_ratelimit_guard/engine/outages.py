@@ -108,13 +108,12 @@ class Failover:
                 extra={"event": "count_lost"},
             )
 
-    def clear(self, keys: Sequence[str], only: Store | None) -> None:
+    def clear(self, keys: Sequence[str]) -> None:
         """Empty counters for an operator, even if the breaker is open. Raises StoreError."""
         is_owed = True
         try:
-            if only is None or only is self._store:
-                self._store.clear(keys)
-                is_owed = False
+            self._store.clear(keys)
+            is_owed = False
         finally:
             if self._standby:
                 # A command may run as root, and the site could not open a file that it had made.

@@ -118,6 +118,24 @@ def test_a_connection_lost_in_the_callers_transaction_is_the_callers_error(store
             getattr(Limit("9/h", name="x"), call)("ada")
 
 
+@pytest.mark.stores("postgres")
+def test_pruning_hides_no_lost_transaction_with_autocommit_off(store, configure, monkeypatch):
+    configure(PRUNE_SAMPLE=1, AUDIT="off")
+    end = "SELECT pg_terminate_backend(%s, 5000)"
+
+    def lose_the_connection():
+        session = [connections[store].connection.info.backend_pid]
+        in_threads(1, lambda _: connections[store].cursor().execute(end, session))
+        return 0
+
+    def count(_):
+        connections[store].set_autocommit(False)
+        return Limit("9/h", name="x").hit("ada")
+
+    monkeypatch.setattr("django_ratelimit_guard.engine.engine.random", lose_the_connection)
+    assert isinstance(in_threads(1, count)[0], db.Error)
+
+
 def break_by_flag(connection):
     connection.set_rollback(True)
 
