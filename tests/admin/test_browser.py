@@ -5,6 +5,7 @@ from tests.operations.helpers import API_KEY, AUDIT, COUNTERS, OVERVIEW, audit, 
 from tests.support.filling import fill
 
 
+@pytest.mark.slow
 def test_get_blocked_be_found_and_unlocked_and_log_in(
     configure, alice, admin_user, live_server, page
 ):

@@ -234,6 +234,7 @@ def test_a_missing_table_gets_a_message(admin_client, atomic_requests):
             cursor.execute("ALTER TABLE hidden RENAME TO django_ratelimit_guard_ban")
 
 
+@pytest.mark.slow
 def test_ban_and_change_a_limit_in_a_browser_at_every_width(operator, live_server):  # noqa: F811
     def fits():
         operator.wait_for_load_state()

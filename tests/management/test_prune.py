@@ -95,6 +95,7 @@ def test_prune_sample(store, clock, configure, sample, left):
     assert live() == [("day", "192.0.2.1")]
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite", "postgres", slow=["mariadb"])
 def test_two_prunes_run_beside_requests(store, settings, site):
     counters = Counter.objects.using(settings.RATELIMIT_GUARD["DATABASE"])

@@ -31,6 +31,7 @@ def test_exactly_five_of_a_burst_pass_under_gunicorn(store, site):
     assert "ON_ERROR" not in server.log
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")  # tests/login/test_workers.py races on Redis under uvicorn.
 def test_exactly_five_of_a_burst_pass_under_uvicorn(store, site):
     server = site("uvicorn", workers=2, **SERVED)

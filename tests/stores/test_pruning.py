@@ -26,7 +26,7 @@ def counters(store):
     return rows
 
 
-@pytest.mark.parametrize("batch_size", [1, 20, 200, 70_000])
+@pytest.mark.parametrize("batch_size", [pytest.param(1, marks=pytest.mark.slow), 20, 200, 70_000])
 def test_only_the_expired_go_and_in_batches(counters, batch_size):
     batches = list(get_engine().store.prune(START, batch_size))
     assert sum(batches) == 200
@@ -43,7 +43,10 @@ def test_pruning_waits_for_no_lock(counters):
             connections.close_all()
 
     with ThreadPoolExecutor(1) as thread, transaction.atomic(counters.db):
-        for number in (100, *range(150, 300, 33)):  # The first has expired, and the others are live.
+        for number in (
+            100,
+            *range(150, 300, 33),
+        ):  # The first has expired, and the others are live.
             counters.select_for_update().get(key=key(number))
         assert thread.submit(prune).result(30) == 199
     assert counters.filter(expires=START).get().key == key(100)

@@ -109,6 +109,7 @@ def test_a_redis_outage_gives_no_second_budget_and_redis_is_used_again(
     assert attack("newcomer") == {429: 32}
 
 
+@pytest.mark.slow
 def test_postgres_restarted_gives_no_second_budget_and_is_used_again(start, site):
     postgres = start(Postgres())
     databases = {"default": {**postgres.settings, "CONN_MAX_AGE": None}}
@@ -132,6 +133,7 @@ def test_a_reply_lost_in_a_race_is_not_counted_twice(own_redis, start, configure
     assert [record.state.used for record in records()] == [64]
 
 
+@pytest.mark.slow
 def test_a_sentinel_failover_under_load(start, site, settings, configure):
     sentinel = start(Sentinel())
     settings.CACHES = {"default": sentinel.cache}
@@ -147,6 +149,7 @@ def test_a_sentinel_failover_under_load(start, site, settings, configure):
     assert not Limit("5/3650d", "query:who", name="tight", algorithm="sliding").peek("attacker")
 
 
+@pytest.mark.slow
 def test_a_cluster_that_moves_slots_under_load_loses_no_count(start, site, configure):
     cluster = start(Cluster())
     configure(STORE="redis", REDIS_URL=cluster.url)
