@@ -46,7 +46,9 @@ def add_session(django, python, redis, slow=False):
         session.install(
             "-e", ".[redis,challenge]", f"django=={django}.*", f"redis=={redis}.*", *groups
         )
-        session.run("pytest", "-n", "2", "-W", "error", "-m", "" if slow else "not slow", *session.posargs)
+        session.run(
+            "pytest", "-n", "2", "-W", "error", "-m", "" if slow else "not slow", *session.posargs
+        )
 
 
 for django, supported in PYTHONS.items():

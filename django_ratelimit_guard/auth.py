@@ -55,9 +55,7 @@ class TrustDeviceMixin:
         old_password = form.user.password
         response: HttpResponse = super().form_valid(form)  # type: ignore[misc]
         entry = devices.after_reset(form.user, old_password)
-        if is_being_served(
-            self.request
-        ):  # This must replace the cookie of any login().
+        if is_being_served(self.request):  # This must replace the cookie of any login().
             trust_after(self.request, form.user, entry)
         else:
             devices.set_cookie(self.request, response, entry)

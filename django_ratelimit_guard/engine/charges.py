@@ -29,11 +29,11 @@ class Ledger(Protocol):
 class Charge:
     """The hits of one allowed call, until each is given back."""
 
-    __slots__ = ("_caller", "_is_settled", "_ledger", "excess", "held", "store")
+    _is_settled = False
+    excess: "Charge | None" = None  # What settling has charged on top, at a later time.
 
     def __init__(self, ledger: Ledger, store: Store, held: Outcomes, caller: Caller | None) -> None:
-        self._ledger, self.store, self.held, self._is_settled = ledger, store, held, False
-        self.excess: Charge | None = None  # What settling has charged on top, at a later time.
+        self._ledger, self.store, self.held = ledger, store, held
         # The caller holds this charge, so a strong reference would leave a cycle to collect.
         self._caller = caller and ref(caller)
 

@@ -102,7 +102,7 @@ class Engine:
             await self.reporter.report(request, decision, undecided, now, is_async)
             return decision
 
-        outcomes = list(zip(checks, verdicts, strict=True))
+        outcomes = [*zip(checks, verdicts)]  # noqa: B905
         if longest_wait := max(verdicts).wait:
             outcomes = [_with_slot_hint(*outcome) for outcome in outcomes]
         charge = Charge(ledger, store, outcomes, caller)

@@ -94,9 +94,11 @@ class Rule:
         return checks
 
     def charge(self, request: HttpRequest, state: RequestState, checks: list[Check]) -> Decision:
-        if unpaid := _unpaid(checks, state):
-            return get_engine().hit(unpaid, request, state, self.on_error, True)
-        return UNLIMITED
+        if state.charges or len(checks) > 1:
+            checks = _unpaid(checks, state)
+        return (
+            get_engine().hit(checks, request, state, self.on_error, True) if checks else UNLIMITED
+        )
 
     def refund_success(self, request: HttpRequest, checks: list[Check], response: Any) -> None:
         """After the view: if the request succeeded, give its hits back."""
@@ -162,8 +164,6 @@ def build_limits(
 
 def _unpaid(checks: list[Check], state: RequestState) -> list[Check]:
     """The tightest check on each counter that an earlier rule has not charged already."""
-    if len(checks) == 1 and not state.charges:
-        return checks
     paid = {
         check.key: verdict.used
         for charge in state.charges

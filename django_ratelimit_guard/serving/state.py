@@ -46,9 +46,10 @@ class RequestState:
 
     def __exit__(self, *exception: object) -> None:
         self.depth -= 1
-        if not self.depth:
+        self.finished = not self.depth
+        if self.finished and (self.response_readers or self.finishers):
             # The callbacks refer to the request, and the cycle would keep both from being freed.
-            self.finished, self.response_readers, self.finishers = True, (), ()
+            self.response_readers = self.finishers = ()
 
     def record(self, decision: Decision) -> None:
         self.policies += decision._policies
@@ -71,7 +72,8 @@ def state_of(request: HttpRequest) -> RequestState:
     # Tests often pass one request object to a view many times, and mean many requests.
     if not isinstance(state, RequestState) or state.finished:
         state = RequestState()
-        django_request(request)._ratelimit_state = state  # type: ignore[attr-defined]
+        owner: Any = request if isinstance(request, HttpRequest) else django_request(request)
+        owner._ratelimit_state = state
     return state
 
 

@@ -8,7 +8,6 @@ import pytest
 from django.core.cache import cache
 from django.core.exceptions import ImproperlyConfigured
 from django.test import RequestFactory
-from redis import Connection
 from redis.crc import key_slot
 
 from django_ratelimit_guard import Limit, ratelimit, testing
@@ -16,6 +15,7 @@ from django_ratelimit_guard.core.counters import Amendment
 from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.stores.base import Query
+from django_ratelimit_guard.stores.redis.pool import Pool
 from tests.stores.helpers import (
     START,
     async_view,
@@ -212,6 +212,7 @@ def test_sentinel_with_one_sentinel_dead_and_one_frozen(start, settings, configu
     use_every_command()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "host", "works"),
     [
@@ -261,7 +262,7 @@ def test_listing_a_cluster_takes_a_round_trip_for_each_batch(start, configure, m
     configure(STORE="redis", REDIS_URL=cluster.url)
     for number in range(600):
         hit([check(number)])
-    sends = spy(monkeypatch, Connection, "send_packed_command")
+    sends = spy(monkeypatch, Pool, "give_back")  # Once for each round trip.
     keys = [record.key for record in records()]
     # The layout and the index, and then a SCAN and a batch on each of three nodes.
     assert (len(keys), len(sends)) == (600, 2 + 3 * 2)

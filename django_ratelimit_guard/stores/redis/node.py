@@ -2,6 +2,8 @@
 
 An async caller uses the same connections and lets its event loop wait for the reply. So nothing
 belongs to one loop, which matters under WSGI, where each async view gets a new one.
+
+redis-py connects and logs in. After that we use its socket directly, which is a little quicker.
 """
 
 import asyncio
@@ -18,6 +20,9 @@ from ...core.bridge import blocking
 from .pool import Pool
 
 Command = tuple[Any, ...]
+
+_ASKING = pack_command((b"ASKING",))
+_TLS_RECORD = 16_384  # The most bytes that one read of a TLS socket gives.
 
 
 class Script:
@@ -40,8 +45,18 @@ class Node:
         self, command: Command, is_async: bool, script: Script | None = None, asking: bool = False
     ) -> Any:
         """Run a command once. `script` is what an EVALSHA stands for."""
-        commands = [(b"ASKING",), command] if asking else [command]
-        reply = (await self.exchange(commands, is_async))[-1]
+        pool = self._pool
+        connection = pool.take() or await pool.wait_for_connection(is_async)
+        try:
+            connection._sock.sendall(_ASKING * asking + pack_command(command))
+            if is_async:
+                await self._until_readable(connection)
+            if asking:
+                self._read_reply(connection)
+            reply = self._read_reply(connection)
+        except BaseException as error:
+            raise self._broke(connection, error)  # noqa: B904
+        pool.give_back(connection)
         if not isinstance(reply, exceptions.ResponseError):
             return reply
         if script and isinstance(reply, exceptions.NoScriptError):  # This proves that nothing ran.
@@ -50,38 +65,46 @@ class Node:
 
     async def exchange(self, commands: Sequence[Command], is_async: bool) -> list[Any]:
         """Send commands in one round trip. The reply to one that Redis rejects is its error."""
-        pool = self._pool
-        connection = pool.take() or await pool.wait_for_connection(is_async)
+        connection = self._pool.take() or await self._pool.wait_for_connection(is_async)
         try:
-            connection.send_packed_command((b"".join(map(pack_command, commands)),), False)
+            connection._sock.sendall(b"".join(map(pack_command, commands)))
             if is_async:  # Redis writes the replies together, so the first tells of them all.
                 await self._until_readable(connection)
-            replies = []
-            for _ in commands:
-                replies.append(self._read_reply(connection))
-        except exceptions.RedisError:
-            pool.close()  # The idle connections lead to the same server.
-            pool.discard(connection)
-            raise
-        except BaseException:  # The caller was cancelled, and the reply is still to come.
-            pool.discard(connection)
-            raise
-        pool.give_back(connection)
+            replies = [self._read_reply(connection) for _ in commands]
+        except BaseException as error:
+            raise self._broke(connection, error)  # noqa: B904
+        self._pool.give_back(connection)
         return replies
 
     def close(self) -> None:
         self._pool.close()
 
-    def _read_reply(self, connection: Any, waits: int = 1) -> Any:
-        try:
-            return connection.read_response(disconnect_on_error=False)
-        except exceptions.ResponseError as error:
-            return error
-        except exceptions.TimeoutError:
-            # Over TLS, the time that a thread waits for its turn to run counts as waiting too.
-            if connection.is_readable(0) or self._pool.may_wait_again(waits):
-                return self._read_reply(connection, waits + 1)
-            raise
+    def _read_reply(self, connection: Any) -> Any:
+        waits = 1
+        while (reply := connection.reader.gets()) is False:
+            try:
+                received = connection._sock.recv(_TLS_RECORD)
+            except TimeoutError as error:
+                # Over TLS, the time that a thread waits for its turn to run counts as waiting too.
+                if not (connection.is_readable(0) or self._pool.may_wait_again(waits)):
+                    raise exceptions.TimeoutError("Timeout reading from Redis") from error
+                waits += 1
+                continue
+            if not received:
+                raise exceptions.ConnectionError("Connection closed by server.")
+            connection.reader.feed(received)
+        if isinstance(reply, exceptions.ConnectionError):  # Such as "Redis is loading".
+            raise reply
+        return reply
+
+    def _broke(self, connection: Any, error: BaseException) -> BaseException:
+        """Drop a connection on which a reply may still come. Returns the error to raise."""
+        if isinstance(error, exceptions.RedisError | OSError):
+            self._pool.close()  # The idle connections lead to the same server.
+        self._pool.discard(connection)
+        if isinstance(error, OSError):
+            return exceptions.ConnectionError(f"The connection broke: {error}")
+        return error
 
     async def _until_readable(self, connection: Any, waits: int = 1) -> None:
         loop = asyncio.get_running_loop()

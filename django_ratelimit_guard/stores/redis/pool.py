@@ -17,7 +17,9 @@ from itertools import count
 from threading import RLock, Thread
 from typing import Any
 
+from hiredis import Reader
 from redis import exceptions
+from redis.connection import DefaultParser
 
 MAX_OPEN = 50
 MAX_OPENING = 4
@@ -196,6 +198,7 @@ class Pool:
             else:
                 connection._sock.settimeout(self._timeout)  # A TLS handshake was given longer.
                 connection.is_readable = _watch(connection._sock)
+                connection.reader = Reader(exceptions.InvalidResponse, DefaultParser.parse_error)
                 return connection
 
 

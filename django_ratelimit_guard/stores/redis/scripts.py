@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ...core.algorithms import leaving_time
 from ...core.choices import TOKEN_BUCKET
@@ -16,6 +16,7 @@ HIT, AMEND = Script("hit"), Script("amend")
 # whether it is forced or tentative, the lockouts, the policy and the label.
 _CHECK = struct.Struct("<qqI")
 _VERDICT = struct.Struct("<qqq?")
+_as_verdict = partial(tuple.__new__, Verdict)  # Verdict._make would add 1% to a request.
 # An argument of amend.lua: now, refund of, cost, refusals, number, period, whether a bucket.
 _AMENDMENT = struct.Struct("<qqqqqq?")
 
@@ -31,7 +32,7 @@ def hit_command(checks: Sequence[Check], now: int) -> Command:
 
 
 def to_verdicts(reply: bytes) -> list[Verdict]:
-    return [*map(Verdict._make, _VERDICT.iter_unpack(reply))]
+    return [*map(_as_verdict, _VERDICT.iter_unpack(reply))]
 
 
 def amend_command(amendments: Sequence[Amendment], now: int) -> Command:
