@@ -9,6 +9,8 @@ from .addresses import canonical, group
 Network = IPv4Network | IPv6Network
 
 _MAX_TEXT = 200
+# The free bits of a region, by the bits in an address: a /16 of IPv4, and a /32 of IPv6.
+_REGION = {32: 16, 128: 96}
 # Spaces, quotes, punctuation and invisible marks come along from logs, mails and chats.
 _PADDING = " \t\r\n\u00a0\u200b\u200e\u200f\ufeff\"'`,;"
 
@@ -42,11 +44,13 @@ def addresses_of(address: str) -> set[str]:
 
 
 class NetworkTable:
-    """A number for each network. A look-up takes one step for each prefix length in use."""
+    """A number for each network. A look-up tries only the prefix lengths in use nearby."""
 
     def __init__(self) -> None:
         # By the bits in an address, by the bits that a network leaves free, and by the other bits.
         self._numbers: dict[int, dict[int, dict[int, int]]] = {32: {}, 128: {}}
+        # For each region, the free bits of its networks. None stands for those wider than a region.
+        self._near: dict[int, dict[int | None, tuple[int, ...]]] = {32: {None: ()}, 128: {None: ()}}
 
     def put(self, network: str, number: int) -> None:
         """0 takes the network out."""
@@ -54,17 +58,19 @@ class NetworkTable:
         size, bits = _bits(host)
         free = size - int(length or size)
         numbers = self._numbers[size].setdefault(free, {})
-        if number:
-            numbers[bits >> free] = number
-        else:
+        if not number:
             numbers.pop(bits >> free, None)
+            return
+        numbers[bits >> free] = number
+        near, region = self._near[size], bits >> _REGION[size] if free <= _REGION[size] else None
+        if free not in near.get(region, ()):
+            near[region] = (*near.get(region, ()), free)
 
     def highest_around(self, address: str) -> int:
         (size, bits), highest = _bits(address), 0
-        # A copy, since another thread may be adding a length.
-        for free, numbers in self._numbers[size].copy().items():
-            if bits >> free in numbers:
-                highest = max(highest, numbers.get(bits >> free, 0))
+        near, numbers = self._near[size], self._numbers[size]
+        for free in near[None] + near.get(bits >> _REGION[size], ()):
+            highest = max(highest, numbers[free].get(bits >> free, 0))
         return highest
 
 

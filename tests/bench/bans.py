@@ -17,7 +17,7 @@ from tests.bench.common import print_table, request_from, set_up_django, verdict
 from tests.bench.latency import spread
 from tests.support.redis_servers import Redis
 
-ROUNDS, REQUESTS, WARM_UP = 41, 300, 100
+ROUNDS, REQUESTS, WARM_UP = 81, 200, 100
 MIDDLEWARE = ["django_ratelimit_guard.middleware.RateLimitMiddleware"]
 OFF = {"STORE": "redis", "RULES": {"*": ratelimit("100000/m", name="site")}}
 ON = {**OFF, "OVERRIDES": True}

@@ -60,3 +60,19 @@ def test_the_table_agrees_with_the_standard_library(size, base):
         address = ip_address(base + chance.getrandbits(12))
         around = [number for network, number in numbers.items() if address in network]
         assert table.highest_around(str(address)) == max(around, default=0)
+
+
+@pytest.mark.parametrize(
+    ("network", "inside", "outside"),
+    [
+        ("203.0.0.0/15", "203.1.255.255", "203.2.0.0"),
+        ("203.0.0.0/16", "203.0.255.255", "203.1.0.0"),
+        ("0.0.0.0/0", "203.0.113.7", "::7"),
+        ("2001:db8::/31", "2001:db9::7", "2001:dba::"),
+        ("2001:db8::/32", "2001:db8:ffff::7", "2001:db9::"),
+    ],
+)
+def test_a_wide_network_is_found_from_each_of_its_regions(network, inside, outside):
+    table = NetworkTable()
+    table.put(network, 7)
+    assert (table.highest_around(inside), table.highest_around(outside)) == (7, 0)
