@@ -103,11 +103,12 @@ class Shield(Generic[Source]):
         self, checks: Sequence[Check], sender: Callable[[], object], now: int
     ) -> tuple[Source, list[tuple[Check, Verdict]]] | None:
         """The verdicts on this batch and their source, or None if a store must decide."""
-        verdicts, standing = dict.fromkeys(checks, _UNKNOWN), []
+        outcomes, standing = [], []
         for check in checks:
             known = self.refusals.get(check.key)
-            if known and (verdict := known.verdict_on(check, now)):
-                verdicts[check] = verdict
+            verdict = known.verdict_on(check, now) if known else None
+            outcomes.append((check, verdict or _UNKNOWN))
+            if known and verdict:
                 standing.append((check, known))
         for check, known in standing:
             # Past a shadow limit the request goes on, and must be charged on its other counters.
@@ -120,7 +121,7 @@ class Shield(Generic[Source]):
                 for refused, refusal in standing:
                     refusal.repeats += 1
                     self._owe(refusal.source, refused, 1)
-                return known.source, list(verdicts.items())
+                return known.source, outcomes
         return None
 
     def _owe(self, source: Source, check: Check, refusals: int) -> None:

@@ -133,5 +133,8 @@ def to_decision(outcomes: Outcomes, now: int, degraded: bool, *charges: Charge) 
 
 
 def _violated(outcomes: Outcomes, challenge: bool) -> tuple[Policy, ...]:
-    refusing = (check.policy for check, verdict in outcomes if verdict.wait)
-    return tuple(each for each in refusing if not each.shadow and each.challenge == challenge)
+    return tuple(
+        check.policy
+        for check, verdict in outcomes
+        if verdict.wait and not check.policy.shadow and check.policy.challenge == challenge
+    )

@@ -165,10 +165,12 @@ class Engine:
         is_async: bool,
     ) -> Decision | None:
         """The flood shield's refusal. If it has none, bring the store's tally up to date."""
-        shield = self.shield
-        if unread := shield.needing_state(checks, now):
+        shield, sender = self.shield, partial(_sender, request)
+        remembered = shield.answer(checks, sender, now)
+        if not remembered and (unread := shield.needing_state(checks, now)):
             await blocking(is_async, self._read_for_shield, unread)
-        if remembered := shield.answer(checks, partial(_sender, request), now):
+            remembered = shield.answer(checks, sender, now)
+        if remembered:
             source, outcomes = remembered
             decision = to_decision(outcomes, now, source is self.fallback)
             self.timer.schedule(self.write_pending)
