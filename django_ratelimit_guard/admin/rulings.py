@@ -94,9 +94,10 @@ class RulingAdmin(ReadOnlyAdmin):
         may_act = self.has_add_permission(request) or self.has_delete_permission(request)
         return may_act or super().has_view_permission(request)
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> Any:
+        location = [action_location] if action_location else []  # Django passes it from 6.1 on.
+        actions = super().get_actions(request, *location)
         # Django's own "delete" would take rows away without telling the other processes.
-        actions = super().get_actions(request, *args, **kwargs)
         return {name: action for name, action in actions.items() if name != "delete_selected"}
 
     def get_queryset(self, request: HttpRequest) -> "QuerySet[Any]":

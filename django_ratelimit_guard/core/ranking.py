@@ -28,10 +28,11 @@ class Tally:
         self.count, self.weight, self.last = self.count + 1, self.weight + 1, now
 
     def absorb(self, other: "Tally") -> None:
+        older, newer = (other, self) if other.first < self.first else (self, other)
+        self.targets = list(dict.fromkeys(older.targets + newer.targets))[:MAX_TARGETS]
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.count += other.count
         self.weight += other.weight
-        self.targets = list(dict.fromkeys(self.targets + other.targets))[:MAX_TARGETS]
         if other.sources:
             self.sources = self.sources or Ranking(MAX_SOURCES)
             self.sources.merge(other.sources)
