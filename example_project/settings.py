@@ -79,6 +79,6 @@ OTP_EMAIL_SUBJECT = "Your code"
 OTP_LOGIN_URL = "code"
 
 if django.VERSION >= (6, 1):
-    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+    MAILERS = {"default": {"BACKEND": "example_project.mail.TerminalBackend"}}
 else:
-    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+    EMAIL_BACKEND = "example_project.mail.TerminalBackend"

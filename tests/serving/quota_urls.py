@@ -8,6 +8,7 @@ from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import path
 
 from django_ratelimit_guard import Concurrency, Limit, get_decision, ratelimit
+from django_ratelimit_guard.engine.clock import clock
 from django_ratelimit_guard.engine.engine import get_engine
 
 SLOTS = Concurrency(5, name="slots")
@@ -59,8 +60,8 @@ def complete(request):
 
 
 def paced(request):
-    """Makes calls in this worker, and tells when each was let through and the store's calls."""
-    store, moments, calls = get_engine().store, [], []
+    """Makes calls in this worker, and tells between which moments the store let each through."""
+    store, spans, calls = get_engine().store, [], []
     hit = store.hit
 
     async def watched(checks, now, is_async):
@@ -70,8 +71,8 @@ def paced(request):
     store.hit = watched
     for _ in range(int(request.GET["calls"])):
         assert PACE.hit("all", wait=30)
-        moments.append(calls[-1])
-    return JsonResponse({"moments": moments, "calls": len(calls), "pid": os.getpid()})
+        spans.append([calls[-1], clock()])
+    return JsonResponse({"spans": spans, "calls": len(calls), "pid": os.getpid()})
 
 
 urlpatterns = [

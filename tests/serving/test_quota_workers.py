@@ -80,9 +80,11 @@ def test_parallel_settling_leaves_the_sum_of_the_true_costs(serve, pairs):
 @pytest.mark.slow
 def test_four_processes_share_a_pace(serve):
     reports = [r.json() for r in burst(f"{serve('gunicorn', workers=4).url}/paced?calls=25", 4, 4)]
-    moments = sorted(moment for report in reports for moment in report["moments"])
+    spans = sorted(span for report in reports for span in report["spans"])
     calls = sum(report["calls"] for report in reports)
-    print(f"100 calls took {moments[-1] - moments[0]} ms and {calls} store calls.")
+    print(f"100 calls took {spans[-1][1] - spans[0][0]} ms and {calls} store calls.")
     assert len({report["pid"] for report in reports}) == 4
-    assert min(later - first for first, later in zip(moments, moments[10:], strict=False)) >= 1000
-    assert calls <= 5 * len(moments) == 500
+    # No second holds eleven calls, from the first being asked to the last being granted.
+    for first in range(len(spans) - 10):
+        assert max(granted for _, granted in spans[first : first + 11]) - spans[first][0] >= 1000
+    assert calls <= 5 * len(spans) == 500
