@@ -46,9 +46,10 @@ def add_session(django, python, redis, slow=False):
         session.install(
             "-e", ".[redis,challenge]", f"django=={django}.*", f"redis=={redis}.*", *groups
         )
-        session.run(
-            "pytest", "-n", "2", "-W", "error", "-m", "" if slow else "not slow", *session.posargs
-        )
+        chosen = ["-m", "" if slow else "not slow"]
+        if python == "3.10":  # The allauth that we know needs Python 3.11.
+            chosen += ["--deselect", "tests/packages/test_sites.py::test_the_quick_cut[allauth]"]
+        session.run("pytest", "-n", "2", "-W", "error", *chosen, *session.posargs)
 
 
 for django, supported in PYTHONS.items():

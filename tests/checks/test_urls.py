@@ -14,6 +14,7 @@ from django_ratelimit_guard import (
     Limit,
     ratelimit,
 )
+from django_ratelimit_guard.urlconf import scopes
 from tests.checks.helpers import assert_only, found
 from tests.serving.helpers import at_root, ok
 
@@ -49,7 +50,10 @@ def test_ratelimit_without_parentheses(serve, view):
     assert_only("E010", "@ratelimit('10/m')")
 
 
-def test_views_that_cannot_be_told_apart(serve):
+def test_views_that_cannot_be_told_apart(serve, monkeypatch):
+    # In a registry of their own, these views can't warn in later tests before they are collected.
+    monkeypatch.setattr(scopes, "_decorations", {})
+
     def make(limit):
         view = ratelimit(limit)(lambda request: ok(request))
         return lambda request: view(request)

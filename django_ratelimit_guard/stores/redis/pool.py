@@ -19,7 +19,6 @@ from typing import Any
 
 from hiredis import Reader
 from redis import exceptions
-from redis.connection import DefaultParser
 
 MAX_OPEN = 50
 MAX_OPENING = 4
@@ -198,7 +197,8 @@ class Pool:
             else:
                 connection._sock.settimeout(self._timeout)  # A TLS handshake was given longer.
                 connection.is_readable = _watch(connection._sock)
-                connection.reader = Reader(exceptions.InvalidResponse, DefaultParser.parse_error)
+                to_error = connection._parser.parse_error  # A cluster's also knows redirects.
+                connection.reader = Reader(exceptions.InvalidResponse, to_error)
                 return connection
 
 
