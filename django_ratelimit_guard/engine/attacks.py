@@ -80,9 +80,9 @@ class Attacks:
                     _merge(self._hours[hour], hours[hour])
 
     def _rank_recent(self) -> None:
-        for (address, refusing, hour), tally in self._recent.items():
+        recent, self._recent = self._recent, {}
+        for (address, refusing, hour), tally in recent.items():
             self._rank(self._hours[hour], address, refusing, tally)
-        self._recent.clear()
         for hour in sorted(self._hours)[:-HOURS_KEPT]:  # The table may stay out of reach for days.
             del self._hours[hour]
 
@@ -129,7 +129,11 @@ def expired_summaries(now: int) -> "QuerySet[Any]":
 
 def is_address(part: str, label: str) -> bool:
     """Whether a key's hash stands for the address in its label, and not for a name like one."""
-    return part == digest(ADDRESS, label) and label != UNKNOWN
+    try:
+        ip_network(label)  # A hit by value may give any text in place of an address.
+    except ValueError:
+        return False
+    return part == digest(ADDRESS, label)
 
 
 def _address_among(labels: dict[str, str]) -> str | None:

@@ -99,3 +99,13 @@ def test_requests_merge_the_rankings_only_every_few_seconds(configure, clock):
     clock.tick(5)
     hit(closed, "203.0.113.9")
     assert heaviest("addresses", now()) == ("203.0.113.9", 4)
+
+
+@pytest.mark.parametrize("value", ["tenant:42", "bob", "1.2.3", "::/999"])
+def test_a_value_that_is_no_address_is_not_ranked_as_one(value):
+    attacks = Attacks(get_config())
+    attacks.add(None, (Limit("0/h", name="sms").check_values([value], None),), 0)
+    refuse(attacks, "203.0.113.9")
+    attacks.write(0)
+    assert heaviest("addresses") == ("203.0.113.9", 1)
+    assert last_day(0)["addresses"].total == last_day(0)["networks"].total == 1
