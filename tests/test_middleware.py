@@ -9,6 +9,7 @@ from django.urls import include, path
 from django_ratelimit_guard import (
     Limit,
     RateLimitExceeded,
+    get_decision,
     guard_login,
     ratelimit,
 )
@@ -92,6 +93,27 @@ def test_one_counter_is_charged_once(configure, serve, client, outer, inner):
     configure(RULES={"*": Limit((outer, 60), name="n")})
     serve(at_root(ratelimit((inner, 60), name="n")(ok)))
     assert passes(client.get, 5) == 3
+
+
+@pytest.mark.parametrize(("outer", "inner", "passing"), [(1, 50, 2), (50, 1, 2), (1, 101, 0)])
+def test_one_counter_is_charged_its_highest_cost(configure, serve, client, outer, inner, passing):
+    configure(RULES={"*": Limit("100/h", name="n", cost=outer)})
+    serve(at_root(ratelimit("100/h", name="n", cost=inner)(ok)))
+    assert passes(client.get, 5) == passing
+
+
+@pytest.mark.parametrize("outer", [1, lambda request: 3])
+@pytest.mark.parametrize(("estimate", "true"), [(1, 80), (5, 80), (50, 7)])
+def test_one_counter_is_settled_once(configure, serve, client, clock, outer, estimate, true):
+    @ratelimit("100/h", name="n", cost=lambda request: estimate)
+    def view(request):
+        get_decision(request).settle(true)
+        return ok(request)
+
+    configure(RULES={"*": Limit("100/h", name="n", cost=outer)})
+    serve(at_root(view))
+    client.get("/")
+    assert Limit("100/h", name="n").peek("127.0.0.1", cost=0).remaining == 100 - true
 
 
 def test_an_exempt_path_keeps_its_decorator(configure, serve, client):

@@ -1,5 +1,6 @@
 """What a limit says about a request."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import InitVar, asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -12,7 +13,7 @@ from .rates import parse_cost
 
 class Refundable(Protocol):
     def refund(self) -> None: ...
-    def settle(self, cost: int, only_estimates: bool) -> None: ...
+    def settle(self, cost: int, only_estimates: bool, paid: Counter[str]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,9 @@ class Decision:
     def settle(self, cost: int) -> None:
         """Replace the charge by the true cost, even past the limit. Only the first call acts."""
         cost = parse_cost(cost)
-        for charge in self._charges if self.allowed else ():
-            charge.settle(cost, self._covers_rules)
+        paid: Counter[str] = Counter()
+        for charge in self._charges:
+            charge.settle(cost, self._covers_rules, paid)
 
     async def asettle(self, cost: int) -> None:
         await sync_to_async(self.settle)(cost)

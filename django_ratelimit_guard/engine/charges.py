@@ -1,5 +1,6 @@
 """What a store's verdicts come to: a Decision, and the Charge that can change its hits later."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from threading import Lock
 from typing import Protocol
@@ -53,23 +54,23 @@ class Charge:
     def free_slots(self) -> None:
         self._release(self._take(lambda check: check.policy.is_slot))
 
-    def settle(self, cost: int, only_estimates: bool) -> None:
+    def settle(self, cost: int, only_estimates: bool, paid: Counter[str]) -> None:
+        """`paid` is what the request's earlier charges hold on each counter. This adds its own."""
         cost, kept, less, more = min(cost, MAX_NUMBER), [], [], []
         with _taking:
             if self._is_settled:
                 return
             for check, verdict in self.held:
-                policy = check.policy
-                if (
-                    policy.refundable
-                    and not verdict.wait
-                    and (policy.estimated or not only_estimates)
-                ):
-                    if cost < check.cost:
-                        less.append((check._replace(cost=check.cost - cost), verdict))
-                        check = check._replace(cost=cost)
-                    elif cost > check.cost:
-                        more.append(check._replace(cost=cost - check.cost))
+                policy, due = check.policy, check.cost
+                if not verdict.wait:
+                    if policy.refundable and (policy.estimated or not only_estimates):
+                        due = max(0, cost - paid[check.key])
+                    paid[check.key] += due
+                if due < check.cost:
+                    less.append((check._replace(cost=check.cost - due), verdict))
+                    check = check._replace(cost=due)
+                elif due > check.cost:
+                    more.append(check._replace(cost=due - check.cost))
                 kept.append((check, verdict))
             self.held, self._is_settled = kept, True
         self._release(less)

@@ -9,11 +9,13 @@ from django.http import HttpRequest
 
 from ..clients.address import is_exempt
 from ..clients.keys import KeyLike
+from ..core.algorithms import never_fits
 from ..core.callables import require_sync
 from ..core.choices import OUTAGE_POLICIES, choose, suggest
 from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
 from ..core.rates import parse_rate
+from ..engine.charges import Outcomes
 from ..engine.engine import get_engine
 from .limits import Limit, RateSpec, Scope
 from .slots import free_when_closed
@@ -163,25 +165,30 @@ def build_limits(
 
 
 def _unpaid(checks: list[Check], state: RequestState) -> list[Check]:
-    """The tightest check on each counter that an earlier rule has not charged already."""
-    paid = {
-        check.key: verdict.used
-        for charge in state.charges
-        for check, verdict in charge.held
-        if check.cost and not verdict.wait
-    }
+    """The tightest check on each counter, less what earlier rules have charged there."""
     tightest: dict[str, Check] = {}
     for check in checks:
-        rival = tightest.get(check.key)
-        # An earlier rule may allow more on this counter. If so we ask again, and are refused.
-        is_settled = check.key in paid and paid[check.key] <= check.policy.capacity
-        if not is_settled and (rival is None or _tightness(check) < _tightness(rival)):
-            tightest[check.key] = check
-    return list(tightest.values())
+        tightest[check.key] = min(tightest.get(check.key, check), check, key=_tightness)
+    if not state.charges:
+        return list(tightest.values())
+    held = [outcome for charge in state.charges for outcome in charge.held]
+    return [rest for check in tightest.values() if (rest := _rest_of(check, held))]
 
 
-def _tightness(check: Check) -> tuple[bool, int]:
-    return check.policy.shadow, check.policy.capacity
+def _rest_of(check: Check, held: Outcomes) -> Check | None:
+    """A request pays a counter once, at the highest cost that any of its rules names."""
+    paid = [(c, verdict) for c, verdict in held if c.key == check.key and not verdict.wait]
+    # An earlier rule may allow more than this one. Then we ask again, so that the store refuses.
+    if not paid or never_fits(check) or paid[-1][1].used > check.policy.capacity:
+        return check
+    rest = max(0, check.cost - sum(c.cost for c, _ in paid))
+    # Even at no further cost, settle() needs a hit that it may correct.
+    is_first_estimate = check.policy.estimated and not any(c.policy.estimated for c, _ in paid)
+    return check._replace(cost=rest) if rest or is_first_estimate else None
+
+
+def _tightness(check: Check) -> tuple[bool, int, int]:
+    return check.policy.shadow, check.policy.capacity, -check.cost
 
 
 def _parse_methods(methods: Methods) -> frozenset[str]:

@@ -148,3 +148,16 @@ def test_a_hit_that_is_charged_after_the_transaction_can_be_given_back(
     serve(at_root(Slow.as_view()))
     client.get("/")
     assert (left(slots), left(tokens)) == (2, 989)
+
+
+def test_a_soft_limit_that_refuses_leaves_a_quota_to_be_settled(rf, clock):
+    quota = Limit("1000/d", name="tokens", cost=lambda request: 1)
+
+    @ratelimit(quota)
+    @ratelimit("0/m", block=False)
+    def view(request):
+        get_decision(request).settle(500)
+        return HttpResponse()
+
+    view(rf.get("/"))
+    assert quota.peek("127.0.0.1", cost=0).remaining == 500
