@@ -46,6 +46,8 @@ def update(copy: State, reading: Reading, unseen: int, may_lower: bool, now: int
         # A cost of 0 passes even during a lockout, so only a real hit shows that it is over.
         is_over = may_lower and check.cost
         return copy._replace(locked_until=min(copy.locked_until, at)) if is_over else copy
+    if check.policy.tentative:  # A caller that will wait and try again was not refused.
+        return copy
     until = at + verdict.wait
     if lockouts := check.policy.lockouts:
         step = max(1, sum(length <= verdict.wait for length in lockouts), copy.step)

@@ -173,7 +173,7 @@ class Engine:
         if remembered:
             source, outcomes = remembered
             decision = to_decision(outcomes, now, source is self.fallback)
-            self.timer.schedule(self.write_pending)
+            self.timer.schedule(self.write_tallies)
             await self.reporter.report(request, decision, outcomes, now, is_async)
             return decision
         if shield.owed and (owed := shield.collect(check.key for check in checks)):

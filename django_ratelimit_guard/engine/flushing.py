@@ -1,6 +1,7 @@
 """The one background thread of a process, for work that is due even if no request comes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event, Lock, Thread
 
 from django.db import connections
@@ -29,7 +30,9 @@ class FlushTimer:
             self._seconds_left.setdefault(job, seconds)
             if not self._is_running():
                 self._thread = Thread(target=self._run, name="ratelimit-guard-flush", daemon=True)
-                self._thread.start()
+                # If the process can start no thread, the job stays queued for the next call.
+                with suppress(RuntimeError):
+                    self._thread.start()
 
     def cancel(self) -> None:
         self._cancelled.set()

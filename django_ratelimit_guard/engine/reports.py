@@ -66,7 +66,7 @@ def _log_block(check: Check, verdict: Verdict, route: str, degraded: bool) -> No
         "limit_name": policy.title,
         "client": check.label,
         "limit": policy.capacity,
-        "window": policy.period // 1000,
+        "window": policy.window,
         "retry_after": seconds,
         "route": route,
         "shadow": policy.shadow,

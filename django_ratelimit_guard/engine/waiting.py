@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from asyncio import CancelledError, Task, current_task
 from random import uniform
+from typing import Any
+from weakref import WeakSet
 
 from ..core.algorithms import never_fits
 from ..core.counters import Check, Verdict, variant
@@ -14,13 +17,17 @@ from .outages import Caller, Failover
 # Nobody knows when a slot will be freed, so we ask again after about this many milliseconds.
 _SLOT_POLL = 100
 
+# Tasks that are to end after their next sleep. To cancel one might lose a store's answer.
+abandoned: WeakSet[Task[Any]] = WeakSet()
+
 
 async def wait_for_room(
     failover: Failover, check: Check, patience: float, caller: Caller | None, is_async: bool
-) -> tuple[Store, list[Verdict], int] | None:
+) -> tuple[Store | None, list[Verdict], int] | None:
     """Charge the check as soon as it fits. Returns the store, its verdict and the time.
 
-    Returns None as soon as it is clear that it won't fit within `patience` milliseconds.
+    The store is None if none answers. Returns None as soon as it is clear that the check won't fit
+    within `patience` milliseconds.
     """
     if never_fits(check) or check.policy.shadow:
         return None
@@ -35,9 +42,7 @@ async def wait_for_room(
             store, verdicts = await failover.ask(operation, tries, now, caller, None, is_async)
             if store is None or verdicts[0].wait:
                 break
-        if store is None:
-            return None
-        if not verdicts[0].wait:
+        if store is None or not verdicts[0].wait:
             return store, verdicts, now
         # The time slept counts too, so that this ends even where a test has frozen the clock.
         left = patience - max(clock() - started, slept)
@@ -50,5 +55,7 @@ async def wait_for_room(
         slept += pause
         if is_async:
             await asyncio.sleep(pause / 1000)
+            if current_task() in abandoned:
+                raise CancelledError
         else:
             time.sleep(pause / 1000)

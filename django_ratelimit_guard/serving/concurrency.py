@@ -14,6 +14,7 @@ from ..core.choices import SLIDING
 from ..core.decisions import Decision
 from ..core.exceptions import RateLimitExceeded
 from ..core.rates import MAX_NUMBER, Duration, is_whole, parse_duration
+from ..engine.waiting import abandoned
 from .limits import Limit, Who
 from .slots import free_slots
 
@@ -32,7 +33,8 @@ class Concurrency(Limit):
             )
         super().__init__((number, parse_duration(timeout)), key, name=name, algorithm=SLIDING)
         self.number = number
-        # In the request's own thread, a client that leaves can't cancel the taking of a slot.
+        # A slot is taken in a thread. On the event loop, a disconnect could cancel us after the
+        # store has granted it, and nothing would free it.
         self.may_block = True
 
     def __repr__(self) -> str:
@@ -66,6 +68,7 @@ class Hold:
             return self._keep(await shield(taking))
         except CancelledError:
             # The store may have granted the slot already, and only its answer lets us free it.
+            abandoned.add(taking)
             _freeing.add(task := create_task(_free_once_taken(taking)))
             task.add_done_callback(_freeing.discard)
             raise

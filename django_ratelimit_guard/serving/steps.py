@@ -71,7 +71,8 @@ def run_view(request: HttpRequest, state: RequestState, view: Callable[[], Any])
         roll_back_request()
         return response
     except BaseException:
-        free_slots(state.charges)
+        if state.depth == 1:  # Otherwise an outer layer may catch this, and go on working.
+            free_slots(state.charges)
         raise
 
 
@@ -81,7 +82,7 @@ async def arun_view(request: HttpRequest, state: RequestState, view: Callable[[]
     except RateLimitExceeded as exceeded:
         return await arefuse(request, state, exceeded.decision)
     except (Exception, CancelledError):
-        if state.holds_slots:
+        if state.holds_slots and state.depth == 1:
             await sync_to_async(free_slots)(state.charges)
         raise
 

@@ -17,6 +17,8 @@ from django.urls import path
 
 from django_ratelimit_guard import Concurrency, Limit, ratelimit, testing, unlock
 from django_ratelimit_guard.conf import get_config
+from django_ratelimit_guard.core import estimates
+from django_ratelimit_guard.core.counters import EMPTY, Verdict, variant
 from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine import carrying, copying
 from django_ratelimit_guard.engine.clock import clock as now
@@ -526,6 +528,13 @@ def test_an_outage_locks_out_no_client_that_keeps_to_its_rate(redis, clock):
     with read_only(redis):
         steady(4)
     assert steady(8) == 8
+
+
+def test_a_hit_that_is_waiting_starts_no_lockout_in_the_copy():
+    check = Limit("1/3s", name="n", lockout=["10s", "1h"]).check_values(["x"], None)
+    waiting = check._replace(policy=variant(check.policy, tentative=True))
+    copy = estimates.update(EMPTY, (waiting, Verdict(3000, 1, 3000, False), 0), 0, False, 0)
+    assert (copy.used, copy.refused, copy.step, copy.locked_until) == (1, 0, 0, 0)
 
 
 def test_a_sites_tests_start_with_no_copies_and_no_debts(redis, configure):

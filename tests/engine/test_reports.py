@@ -118,3 +118,8 @@ def test_the_recipe_mails_an_attacked_owner_once_a_day(store, owner, clock, mail
 def test_the_recipe_mails_once_under_atomic_requests(owner, atomic_requests, clock, mailoutbox):
     log_in("alice", times=8)
     assert len(mailoutbox) == 1
+
+
+def test_the_log_gives_a_month_its_true_length(clock, caplog):
+    Limit("0/month", name="n").hit("x")
+    assert [record.window for record in caplog.records] == [31 * 86_400]

@@ -3,6 +3,7 @@
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 
 import pytest
 
@@ -39,3 +40,11 @@ def test_a_flood_adds_one_thread_to_a_worker(store, site):
     ours = [name for name in busiest if not name.startswith(("MainThread", "ThreadPoolExecutor"))]
     assert len(busiest) <= 34, ours
     assert len(ours) <= 1
+
+
+def test_a_process_that_can_start_no_thread_still_refuses(monkeypatch):
+    def fail(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(Thread, "start", fail)
+    assert not any(Limit("0/h", name="closed").hit("x") for _ in range(30))

@@ -7,6 +7,7 @@ import pytest
 from django.db import transaction
 
 from django_ratelimit_guard import Limit
+from django_ratelimit_guard.core.exceptions import StoreError
 from django_ratelimit_guard.engine import waiting
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.models import AuditEntry
@@ -94,3 +95,15 @@ def test_it_ends_under_a_clock_that_stands_still(clock):
 def test_a_bad_wait_names_the_fix(wait):
     with pytest.raises(ValueError, match="most seconds to wait"):
         Limit("1/s", name="n").hit("x", wait=wait)
+
+
+def test_a_hit_whose_reply_is_lost_is_not_sent_again(configure, clock, monkeypatch):
+    async def lose_reply(*arguments):
+        await hit(*arguments)
+        raise StoreError("The reply never came")
+
+    configure(ON_ERROR="allow")
+    hit = get_engine().store.hit
+    monkeypatch.setattr(get_engine().store, "hit", lose_reply)
+    assert Limit("10/h", name="n").hit("x", wait=5).degraded
+    assert [record.state.used for record in records()] == [1]

@@ -1,7 +1,7 @@
 """Concurrency in one process. test_quota_workers.py has the races and the dropped clients."""
 
 import asyncio
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from threading import Timer
 from uuid import uuid4
 
@@ -186,6 +186,30 @@ def test_a_task_that_is_cancelled_while_the_store_answers_frees_its_slot(store, 
 
     asyncio.run(work())
     assert free() == 2
+
+
+def test_a_cancelled_task_stops_waiting_for_a_slot():
+    async def cancel_a_waiter():
+        async with SLOTS.hold(ME), SLOTS.hold(ME):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(SLOTS.hold(ME, wait=60).__aenter__(), 0.05)
+            _, pending = await asyncio.wait(
+                asyncio.all_tasks() - {asyncio.current_task()}, timeout=10
+            )
+            assert not pending
+
+    asyncio.run(cancel_a_waiter())
+    assert free() == 2
+
+
+def test_an_error_that_the_view_catches_frees_no_slot(rf):
+    @ratelimit(SLOTS)
+    def outer(request):
+        with suppress(ZeroDivisionError):
+            ratelimit("9/m")(answer)(request)
+        return HttpResponse(str(free()))
+
+    assert outer(rf.get("/?raise")).content == b"1"
 
 
 def test_one_hold_can_be_entered_twice():
