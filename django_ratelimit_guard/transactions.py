@@ -11,6 +11,7 @@ from django import db
 from django.apps import apps
 from django.db import connections, router, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from .conf import get_config, per_settings
@@ -38,6 +39,13 @@ _postponed = _Postponed()
 def alias_for(model_name: str) -> str:
     model = apps.get_model("django_ratelimit_guard", model_name)
     return get_config().database or router.db_for_write(model)
+
+
+def table(model_name: str, beside: str | None = None) -> "QuerySet[Any]":
+    """The rows of one of our models, in its own database or in that of the model `beside`."""
+    model = apps.get_model("django_ratelimit_guard", model_name)
+    rows: QuerySet[Any] = model._default_manager.using(alias_for(beside or model_name))
+    return rows
 
 
 @per_settings

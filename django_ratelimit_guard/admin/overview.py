@@ -16,7 +16,7 @@ from ..conf import Config
 from ..core.exceptions import StoreError
 from ..core.ranking import Ranking
 from ..engine.attacks import last_day
-from ..engine.audit import entries, this_hour
+from ..engine.audit_rows import entries, this_hour
 from ..engine.clock import clock
 from ..engine.engine import get_engine
 from ..login.challenge import site_status

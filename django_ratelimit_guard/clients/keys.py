@@ -4,7 +4,7 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, TooManyFieldsSent
@@ -29,8 +29,12 @@ MAX_PARTS = 8
 ADDRESS, USER, FOLDED, EXACT, SECRET, MAILBOX = "address", "user", "folded", "exact", "secret", "to"
 # A kind, the value that is hashed, and the text that is shown.
 Part = tuple[str, str, str]
-# The hashes that end a counter's key, its label, and the parts that they were made of.
-Client = tuple[str, str, list[Part]]
+
+
+class Client(NamedTuple):
+    hashes: str  # They end a counter's key.
+    label: str
+    parts: list[Part]  # What was hashed.
 
 
 class Key:
@@ -57,21 +61,21 @@ class Key:
     def parse(self, values: Sequence[object], request: HttpRequest | None) -> Client:
         """The same, for values that the caller gives."""
         if len(values) != len(self.kinds):
-            raise ValueError(f"The key {self.identity!r} takes {len(self.kinds)} value(s).")
+            wanted = "one value" if len(self.kinds) == 1 else f"{len(self.kinds)} values"
+            raise ValueError(f"The key {self.identity!r} takes {wanted}.")
         pairs = zip(self.kinds, values, strict=True)
         parts = [make_part(kind, str(value)) if kind else _EVERYONE for kind, value in pairs]
         return self.seal(parts, request)
 
     def seal(self, parts: list[Part], request: HttpRequest | None) -> Client:
         """Hash and label the parts. An empty one counts as the request's address."""
+        parts = [part if part[1] else _address(request) if request else _NOBODY for part in parts]
         hashes, labels = "", []
         for kind, value, shown in parts:
-            if not value:
-                kind, value, shown = _address(request) if request else _NOBODY
             hashes += digest(kind, value)
             hidden = kind == SECRET if self._mask is None else self._mask
             labels.append(masked(shown) if hidden else printable(shown))
-        return hashes, ", ".join(labels)[:MAX_LABEL] if get_config().labels else "", parts
+        return Client(hashes, ", ".join(labels)[:MAX_LABEL] if get_config().labels else "", parts)
 
 
 def make_part(kind: str, text: str) -> Part:
@@ -98,12 +102,11 @@ def digests(kind: str, value: str) -> list[str]:
     return [digest(kind, value, number) for number in range(1 + len(settings.SECRET_KEY_FALLBACKS))]
 
 
-def older_hashes(client: Client, request: HttpRequest | None) -> list[str]:
+def older_hashes(client: Client) -> list[str]:
     """The client's hashes under each of SECRET_KEY_FALLBACKS."""
     if not settings.SECRET_KEY_FALLBACKS:
         return []
-    parts = [part if part[1] else _address(request) if request else _NOBODY for part in client[2]]
-    by_part = (digests(kind, value)[1:] for kind, value, _ in parts)
+    by_part = (digests(kind, value)[1:] for kind, value, _ in client.parts)
     return ["".join(hashes) for hashes in zip(*by_part, strict=True)]
 
 

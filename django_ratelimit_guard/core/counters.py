@@ -1,5 +1,6 @@
 """The vocabulary between limits and stores. Times are whole milliseconds since the epoch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from struct import Struct
@@ -81,6 +82,14 @@ class Verdict(NamedTuple):
     used: int
     ends: int  # When the counter is empty again. A refund names its hit by this.
     newly_blocked: bool
+
+
+Outcomes = Sequence[tuple[Check, Verdict]]
+
+
+def refusing(outcomes: Outcomes) -> tuple[Check, ...]:
+    """The checks that stop a batch. A shadow limit's refusal stops nothing."""
+    return tuple(check for check, verdict in outcomes if verdict.wait and not check.policy.shadow)
 
 
 class Amendment(NamedTuple):

@@ -34,10 +34,13 @@ def amend(copy: State, amendment: Amendment, now: int) -> State:
     return algorithms.amend(copy, amendment, now)
 
 
-def update(copy: State, reading: Reading, unseen: int, may_lower: bool, now: int) -> State:
-    """A copy of a counter after a reading, which lacks the copy's newest `unseen` hits."""
+def update(copy: State, reading: Reading, not_in_store: int, may_lower: bool, now: int) -> State:
+    """Bring the fallback's copy of a counter in line with a verdict of the store.
+
+    The copy's newest `not_in_store` hits are added on top. The count falls only if `may_lower`.
+    """
     check, verdict, at = reading
-    used, hits = _count(copy, reading, unseen, now)
+    used, hits = _rebuild_hits(copy, reading, not_in_store, now)
     is_bucket = check.policy.algorithm == TOKEN_BUCKET
     estimate = copy._replace(used=used, hits=hits, capacity=check.policy.capacity * is_bucket)
     if may_lower or used_at(estimate, check, now) >= used_at(copy, check, now):
@@ -50,29 +53,30 @@ def update(copy: State, reading: Reading, unseen: int, may_lower: bool, now: int
         return copy
     until = at + verdict.wait
     if lockouts := check.policy.lockouts:
+        # A verdict doesn't say which lockout this is, so we infer that from the length of the wait.
         step = max(1, sum(length <= verdict.wait for length in lockouts), copy.step)
         copy = copy._replace(locked_until=max(until, copy.locked_until), step=step)
     # With a tally, the next refusal is not reported as a new block.
     return copy._replace(refused=copy.refused or 1, refused_until=max(until, copy.refused_until))
 
 
-def _count(copy: State, reading: Reading, unseen: int, now: int) -> tuple[int, bytes]:
+def _rebuild_hits(copy: State, reading: Reading, not_in_store: int, now: int) -> tuple[int, bytes]:
     check, (wait, used, ends, _), at = reading
     policy = check.policy
     if policy.algorithm == TOKEN_BUCKET:
         refilled = max(0, now - at) * policy.number
         missing = min(used * policy.period, (ends - at) * policy.number) - refilled
-        return max(0, missing) + unseen * policy.period, HIT.pack(now, 0)
+        return max(0, missing) + not_in_store * policy.period, HIT.pack(now, 0)
     # A verdict only tells when the last hit leaves, so the others are taken to stay that long,
     # unless the copy knows better.
     known = [hit for hit in HIT.iter_unpack(copy.hits) if at < hit[0] <= ends]
-    if unseen or sum(cost for _, cost in known) > used:
+    if not_in_store or sum(cost for _, cost in known) > used:
         known = []
     counted = [*known, (ends, used - sum(cost for _, cost in known))]
     # The hits that a refused client was told to wait for leave when it was told.
     was_told = wait and not algorithms.never_fits(check)
     awaited = max(0, used + check.cost - policy.capacity) if was_told else 0
-    hits = Counter(dict(newest_hits(copy, unseen)))
+    hits = Counter(dict(newest_hits(copy, not_in_store)))
     for leaves, cost in counted:
         early = min(cost, awaited)
         awaited -= early

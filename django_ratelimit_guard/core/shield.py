@@ -7,7 +7,7 @@ from threading import Lock
 from typing import Generic, TypeVar
 
 from .algorithms import never_fits, peek
-from .counters import Amendment, Check, Policy, State, Verdict
+from .counters import Amendment, Check, Outcomes, Policy, State, Verdict
 
 REFUSALS_TO_RAISE = 20
 SECOND = 1000
@@ -60,9 +60,7 @@ class Shield(Generic[Source]):
         self.raised_until = 0  # After this, nobody is answered from memory.
         self._lock = Lock()
 
-    def remember(
-        self, outcomes: Sequence[tuple[Check, Verdict]], sender: object, source: Source, now: int
-    ) -> None:
+    def remember(self, outcomes: Outcomes, sender: object, source: Source, now: int) -> None:
         batch = [check.key for check, _ in outcomes]
         all_refuse = all(verdict.wait for _, verdict in outcomes)
         for check, (wait, used, _, _) in outcomes:
@@ -137,7 +135,7 @@ class Shield(Generic[Source]):
             owed = [self.owed.pop(key) for key in keys if key in self.owed]
         return [(source, Amendment(check, refusals=count)) for source, check, count in owed]
 
-    def lower(self, keys: Iterable[str]) -> None:
+    def forget(self, keys: Iterable[str]) -> None:
         for key in keys:
             self.refusals.pop(key, None)
 

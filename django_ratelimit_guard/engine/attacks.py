@@ -14,7 +14,6 @@ from math import inf
 from threading import Lock
 from typing import Any
 
-from django.apps import apps
 from django.db import connections
 from django.db.models import QuerySet
 
@@ -25,7 +24,7 @@ from ..core.counters import Check
 from ..core.labels import labelled_parts, masked
 from ..core.ranking import MAX_SOURCES, Ranking, Tally, from_json, to_json
 from ..stores.connections import read_committed
-from ..transactions import alias_for
+from ..transactions import table
 
 HOUR = 3_600_000
 HOURS_KEPT = 24
@@ -118,13 +117,14 @@ class Attacks:
 def last_day(now: int) -> Rankings:
     """The rankings of all processes over the last 24 hours."""
     day = _rankings()
-    for text in _rows().filter(hour__gte=_oldest_hour(now)).values_list("rankings", flat=True):
+    hours = table("Summary").filter(hour__gte=_oldest_hour(now))
+    for text in hours.values_list("rankings", flat=True):
         _merge(day, _load(text))
     return day
 
 
 def expired_summaries(now: int) -> "QuerySet[Any]":
-    return _rows().filter(hour__lt=_oldest_hour(now))
+    return table("Summary").filter(hour__lt=_oldest_hour(now))
 
 
 def is_address(part: str, label: str) -> bool:
@@ -149,7 +149,7 @@ def _network_of(client: str) -> str:
 
 
 def _merge_into_row(hour: int, rankings: Rankings, now: int) -> None:
-    rows = _rows()
+    rows = table("Summary")
     row, connection = rows.filter(hour=hour), connections[rows.db]
     # Each step has a transaction of its own, or InnoDB would deadlock the workers that race.
     with read_committed(connection):
@@ -162,12 +162,6 @@ def _merge_into_row(hour: int, rankings: Rankings, now: int) -> None:
         row.update(rankings=json.dumps(stored, separators=(",", ":")))
     with read_committed(connection):
         expired_summaries(now).delete()
-
-
-def _rows() -> "QuerySet[Any]":
-    model = apps.get_model("django_ratelimit_guard", "Summary")
-    rows: QuerySet[Any] = model._default_manager.using(alias_for("Summary"))
-    return rows
 
 
 def _load(text: str) -> Rankings:

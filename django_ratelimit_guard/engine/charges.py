@@ -6,13 +6,11 @@ from threading import Lock
 from typing import Protocol
 from weakref import ref
 
-from ..core.counters import Amendment, Check, Policy, Verdict
+from ..core.counters import Amendment, Check, Outcomes, Policy, refusing
 from ..core.decisions import Decision, assemble
 from ..core.rates import MAX_NUMBER
 from ..stores.base import Store
 from .outages import Caller
-
-Outcomes = Sequence[tuple[Check, Verdict]]
 
 # Two threads may refund or settle one charge at once. No store is called while this is held.
 _taking = Lock()
@@ -134,8 +132,4 @@ def to_decision(outcomes: Outcomes, now: int, degraded: bool, *charges: Charge) 
 
 
 def _violated(outcomes: Outcomes, challenge: bool) -> tuple[Policy, ...]:
-    return tuple(
-        check.policy
-        for check, verdict in outcomes
-        if verdict.wait and not check.policy.shadow and check.policy.challenge == challenge
-    )
+    return tuple(c.policy for c in refusing(outcomes) if c.policy.challenge == challenge)

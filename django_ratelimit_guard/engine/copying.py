@@ -7,7 +7,7 @@ the latest verdicts in memory, and writes at once only the rare ones that matter
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..core.counters import EMPTY, Amendment, Check, Verdict
+from ..core.counters import EMPTY, Amendment, Check, Verdict, refusing
 from ..core.estimates import Reading
 from ..stores.fallback import FallbackStore
 from .clock import clock
@@ -27,25 +27,25 @@ class Copier:
         # When the recent readings are full they replace the older, so active clients stay.
         self._recent: dict[str, Reading] = {}
         self._older: dict[str, Reading] = {}
-        self._pressing: deque[str] = deque(maxlen=2 * MAX_READINGS)
+        self._queued: deque[str] = deque(maxlen=2 * MAX_READINGS)
 
     def remember(self, checks: Sequence[Check], verdicts: list[Verdict], now: int) -> bool:
         """Note the store's verdicts, and tell whether any is a guard's or leaves no room."""
         if len(self._recent) >= MAX_READINGS:
             self._older, self._recent = self._recent, {}
-        is_pressing = False
+        is_queued = False
         for index, check in enumerate(checks):
             verdict, policy = verdicts[index], check.policy
             self._recent[check.key] = check, verdict, now
             if policy.is_guard or verdict.wait or verdict.used + check.cost > policy.capacity:
-                self._pressing.append(check.key)
-                is_pressing = True
-        return is_pressing
+                self._queued.append(check.key)
+                is_queued = True
+        return is_queued
 
     def urgent(self, checks: Sequence[Check], verdicts: list[Verdict]) -> list[str]:
         """The keys whose verdicts must reach the file before the request goes on."""
         pairs = list(zip(checks, verdicts, strict=True))
-        if any(verdict.wait and not check.policy.shadow for check, verdict in pairs):
+        if refusing(pairs):
             # A verdict that passed includes its cost, but a refused batch was charged nothing.
             for check in (check for check, verdict in pairs if not verdict.wait):
                 self._lower(check)
@@ -70,8 +70,8 @@ class Copier:
     def write_all(self) -> None:
         self.write([*self._older, *self._recent])
 
-    def write_pressing(self) -> None:
-        self.write([self._pressing.popleft() for _ in range(len(self._pressing))])
+    def write_queued(self) -> None:
+        self.write([self._queued.popleft() for _ in range(len(self._queued))])
 
     def refunded(self, refunds: Sequence[Amendment], owed: bool) -> None:
         """Follow refunds of the store's hits. They are `owed` if the store didn't get them."""

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..conf import warn_once
 from ..core import algorithms
-from ..core.counters import Amendment, Check, Verdict
+from ..core.counters import Amendment, Check, Verdict, refusing
 from ..stores.base import Store
 from ..transactions import after_transaction
 
@@ -41,5 +41,5 @@ class DeferredHit:
 
     def _charge_and_note(self, checks: Sequence[Check], now: int) -> None:
         outcomes = list(zip(checks, self._charge(checks, now), strict=False))
-        is_refused = any(verdict.wait and not check.policy.shadow for check, verdict in outcomes)
+        is_refused = bool(refusing(outcomes))
         self._ends = {c.key: v.ends for c, v in outcomes if not (is_refused or v.wait)}

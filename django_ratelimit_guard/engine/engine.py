@@ -12,7 +12,7 @@ from ..clients.address import client_ip
 from ..conf import Config, get_config, logger, on_reset, per_settings
 from ..core.algorithms import MAX_SKEW
 from ..core.bridge import blocking, run
-from ..core.counters import Amendment, Check, Verdict
+from ..core.counters import Amendment, Check, Outcomes, Verdict
 from ..core.decisions import Decision
 from ..core.exceptions import StoreError
 from ..core.shield import Refusal, Shield
@@ -20,8 +20,8 @@ from ..stores.base import Store
 from ..stores.batches import delete_in_batches
 from ..stores.opening import open_store
 from ..transactions import counter_alias, in_transaction, raise_if_transaction_lost
-from .audit import expired_entries
-from .charges import Charge, Ledger, Outcomes, to_decision
+from .audit_rows import expired_entries
+from .charges import Charge, Ledger, to_decision
 from .clock import clock
 from .deferred import DeferredHit
 from .flushing import FlushTimer
@@ -56,14 +56,16 @@ class Engine:
         caller: Caller | None,
         on_error: str | None = None,
         outlives_rollback: bool = False,
-        patience: float = 0,
+        max_wait_ms: float = 0,
     ) -> Decision:
         """Charge a batch, all or nothing.
 
         A rule's charge `outlives_rollback`: it is kept out of the request's transaction. A single
-        check may have `patience`, the milliseconds for which it will wait for room.
+        check may wait up to `max_wait_ms` for room.
         """
-        return run(self.ahit(checks, request, caller, on_error, outlives_rollback, patience, False))
+        return run(
+            self.ahit(checks, request, caller, on_error, outlives_rollback, max_wait_ms, False)
+        )
 
     async def ahit(
         self,
@@ -72,13 +74,13 @@ class Engine:
         caller: Caller | None,
         on_error: str | None = None,
         outlives_rollback: bool = False,
-        patience: float = 0,
+        max_wait_ms: float = 0,
         is_async: bool = True,
     ) -> Decision:
         ledger: Ledger = self._ledger
         store: Store | None
-        room = patience and await wait_for_room(
-            self._failover, checks[0], patience, caller, is_async
+        room = max_wait_ms and await wait_for_room(
+            self._failover, checks[0], max_wait_ms, caller, is_async
         )
         if room:
             store, verdicts, now = room
@@ -134,7 +136,7 @@ class Engine:
         try:
             self._failover.clear(keys)
         finally:
-            self.shield.lower(keys)
+            self.shield.forget(keys)
 
     def stores(self) -> list[Store]:
         """The stores that may hold counters. The fallback is first, as the other may raise."""
@@ -196,7 +198,8 @@ class Engine:
             await blocking(is_async, self._prune_a_little, now)
 
     def _charge_late(self, checks: Sequence[Check], now: int) -> list[Verdict]:
-        # A hit that is much older would make the newer ones look like those of a wrong clock.
+        # We date the hit a minute ago at most. An older time would make the counter's newer hits
+        # look as if a wrong clock had made them.
         now = max(now, clock() - MAX_SKEW // 2)
         return run(self._failover.ask("hit", checks, now, None, None, False))[1]
 
@@ -220,7 +223,8 @@ class Engine:
             if self.config.audit != "off":
                 next(delete_in_batches(old, _SAMPLE_BATCH), None)
         except (StoreError, DatabaseError) as error:
-            raise_if_transaction_lost(error)  # With autocommit off, no atomic block shows one.
+            # With AUTOCOMMIT off there may be a transaction that in_transaction() can't see.
+            raise_if_transaction_lost(error)
             logger.warning("Pruning failed. %s", error, extra={"event": "prune_failed"})
 
 

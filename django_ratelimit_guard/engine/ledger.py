@@ -22,7 +22,7 @@ class DirectLedger:
         self, store: Store, refunds: list[Amendment], clear: list[str], caller: Caller | None
     ) -> None:
         self._failover.amend(store, refunds, clear, caller)
-        self._shield.lower([*clear, *(refund.check.key for refund in refunds)])
+        self._shield.forget([*clear, *(refund.check.key for refund in refunds)])
 
     def charge_more(self, charge: Charge, checks: list[Check], caller: Caller | None) -> None:
         # While this waited for a transaction to end, the hit may have been refunded.
@@ -38,7 +38,7 @@ class DirectLedger:
             )
         else:
             charge.excess = Charge(self, store, list(zip(checks, verdicts, strict=True)), caller)
-            self._shield.lower(check.key for check in checks)
+            self._shield.forget(check.key for check in checks)
 
 
 class PostponingLedger:

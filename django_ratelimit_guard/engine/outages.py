@@ -51,7 +51,7 @@ class Failover:
         writes, in_doubt = operation == "hit" and deferred is None, False
         if caller and caller.store_failed:
             is_ready = False
-        elif health.failures or (standby and now not in standby.debt_free):
+        elif health.failures or (standby and now not in standby.debt_free_period):
             is_ready = await blocking(is_async, self._prepare, checks, now, caller, writes)
         else:
             is_ready = True

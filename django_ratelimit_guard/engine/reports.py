@@ -1,7 +1,6 @@
 """Telling the site about decisions: the log, the signal and the audit log."""
 
 import logging
-from collections.abc import Sequence
 from functools import partial
 from math import inf
 
@@ -11,7 +10,7 @@ from ..clients.address import client_ip
 from ..conf import Config, logger
 from ..core.bridge import blocking
 from ..core.challenges import SITE_LIMIT, SOLUTION_LIMIT
-from ..core.counters import Check, Verdict
+from ..core.counters import Check, Outcomes, Verdict, refusing
 from ..core.decisions import Decision
 from ..core.labels import MAX_LABEL, printable
 from ..signals import limit_exceeded, notify
@@ -30,7 +29,7 @@ class Reporter:
         self,
         request: HttpRequest | None,
         decision: Decision,
-        outcomes: Sequence[tuple[Check, Verdict]],
+        outcomes: Outcomes,
         now: int,
         is_async: bool,
     ) -> None:
@@ -43,8 +42,8 @@ class Reporter:
                 audit.refused(check, verdict.newly_blocked, route, now)
             if verdict.newly_blocked and check.policy.title != SOLUTION_LIMIT:
                 _log_block(check, verdict, route, decision.degraded)
-        if refusing := tuple(c for c, verdict in outcomes if verdict.wait and not c.policy.shadow):
-            audit.turned_away(None if request is None else client_ip(request), refusing, now)
+        if refused_by := refusing(outcomes):
+            audit.turned_away(None if request is None else client_ip(request), refused_by, now)
         if audit.level == "all" and (decision.allowed or decision.limit is None):
             named = (check for check, _ in outcomes if check.policy.name == decision.name)
             audit.decided("allowed" if decision else "refused", next(named, outcomes[0][0]), route)

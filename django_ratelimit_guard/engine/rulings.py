@@ -1,7 +1,7 @@
-"""This process's copy of the bans and overrides, and how it stays current.
+"""This process's snapshot of the bans and overrides, and how it stays current.
 
 A thread of its own reads the database. So a request's transaction is never touched, and a frozen
-database holds that one thread while requests go on with the last copy.
+database holds that one thread while requests go on with the last snapshot.
 """
 
 import asyncio
@@ -14,21 +14,20 @@ from threading import Lock, Thread
 from typing import Any, NamedTuple
 
 from asgiref.sync import sync_to_async
-from django.apps import apps
 from django.db import connections, transaction
 from django.db.models import QuerySet
 
 from ..clients.address import UNKNOWN
 from ..conf import logger, per_settings
 from ..core.networks import NetworkTable, addresses_of
-from ..transactions import alias_for, autocommits, in_test_case
+from ..transactions import alias_for, autocommits, in_test_case, table
 from .clock import clock
 
-# A request that finds the copy this many seconds old has it checked in the background.
+# A request that finds the snapshot this many seconds old has it checked in the background.
 CHECK_AFTER = 3
-# After an idle spell the copy may be older than this, and a request then waits for the check.
+# After an idle spell the snapshot may be older than this, and a request then waits for the check.
 WAIT_AFTER = 4.5
-# Requests wait until a check has run this many seconds, or longer if there is no copy yet.
+# Requests wait until a check has run this many seconds, or longer if there is no snapshot yet.
 PATIENCE, FIRST_PATIENCE = 1, 5
 
 
@@ -47,12 +46,10 @@ class Terms(NamedTuple):
 
 def rows_of(model_name: str) -> "QuerySet[Any]":
     """The three tables change in one transaction, so they are all where the bans are."""
-    model = apps.get_model("django_ratelimit_guard", model_name)
-    rows: QuerySet[Any] = model._default_manager.using(alias_for("Ban"))
-    return rows
+    return table(model_name, beside="Ban")
 
 
-class Copy:
+class Snapshot:
     def __init__(self) -> None:
         self.version = Version()
         # By the limit's name, and then by the client's hashes and the period that is replaced.
@@ -80,20 +77,20 @@ class Copy:
 
 class Rulings:
     def __init__(self) -> None:
-        self._copy = Copy()
+        self._snapshot = Snapshot()
         self._checked_at = self._gives_up_at = -inf
         self._reader: Thread | None = None
         self._reading: Future[None] = Future()
         self._is_failing = False
         self._lock = Lock()
 
-    def current(self) -> Copy:
+    def current(self) -> Snapshot:
         """On an event loop this never waits, so async code calls arefresh() first."""
         if not 0 <= time.monotonic() - self._checked_at < CHECK_AFTER:
             self._start_check()
             if (patience := self._patience()) and asyncio._get_running_loop() is None:
                 wait([self._reading], patience)
-        return self._copy
+        return self._snapshot
 
     async def arefresh(self) -> None:
         if not 0 <= time.monotonic() - self._checked_at < CHECK_AFTER:
@@ -104,7 +101,7 @@ class Rulings:
                     await asyncio.wait_for(asyncio.wrap_future(self._reading), patience)
 
     def catch_up(self) -> None:
-        """After a change by this process. A command that serves no request needs no copy."""
+        """After a change by this process. A command that serves no request needs no snapshot."""
         if self._reader or self._checked_at > -inf:
             self._check()
 
@@ -160,8 +157,8 @@ class Rulings:
             self._checked_at, self._is_failing = started, False
 
     def _read(self) -> bool:
-        """Fetch what has changed. Returns False if another thread changed the copy meanwhile."""
-        copy, known = self._copy, self._copy.version
+        """Fetch what has changed. Returns False if another thread changed the snapshot first."""
+        snapshot, known = self._snapshot, self._snapshot.version
         alias = alias_for("Ban")
         # In a TestCase we share the test's transaction, which an error must not break.
         with nullcontext() if autocommits(connections[alias]) else transaction.atomic(alias):
@@ -174,15 +171,15 @@ class Rulings:
             bans = _columns("Ban", wanted, "network", "expires")
             overrides = _columns("Override", wanted, "name", "client", "replaces", *Terms._fields)
         if not follows:
-            fresh = Copy()
+            fresh = Snapshot()
             fresh.update(version, bans, overrides)
         with self._lock:
-            if self._copy is not copy or copy.version != known:
+            if self._snapshot is not snapshot or snapshot.version != known:
                 return False
             if follows:
-                copy.update(version, bans, overrides)
+                snapshot.update(version, bans, overrides)
             else:
-                self._copy = fresh
+                self._snapshot = fresh
         return True
 
     def _report(self, cause: object) -> None:

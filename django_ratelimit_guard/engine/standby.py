@@ -30,15 +30,15 @@ class Standby:
         self._config, self._store, self._health, self._timer = config, store, health, timer
         self._copier, self._journal = Copier(self.fallback), self.fallback.journal
         self.remember = self._copier.remember  # Every request calls this, so it has no wrapper.
-        self.debt_free = range(0)  # The times at which a request need not look for debts.
+        self.debt_free_period = range(0)  # Within it, a request need not look for debts.
         self._carried_up_to = ""
 
     async def copy(self, checks: Sequence[Check], verdicts: list[Verdict], is_async: bool) -> None:
-        """Write pressing verdicts to the file: the urgent ones now, and the others soon."""
+        """Write verdicts to the file: the urgent ones now, and the others within a second."""
         if urgent := self._copier.urgent(checks, verdicts):
             await blocking(is_async, self._copy_now, urgent)
         if len(urgent) < len(checks):
-            self._timer.schedule(self._copy_pressing)
+            self._timer.schedule(self._copy_queued)
 
     def hit(self, checks: Sequence[Check], now: int, in_doubt: bool) -> list[Verdict]:
         """The fallback's verdicts, or none if it fails too."""
@@ -92,7 +92,7 @@ class Standby:
                 patience = min(self._config.timeout, 1)
                 failures = (carry(self._store, self.fallback, c.key, patience) for c in checks)
                 return next(filter(None, failures), None)
-        self.debt_free = range(now - _LOOK_INTERVAL, now + _LOOK_INTERVAL)
+        self.debt_free_period = range(now - _LOOK_INTERVAL, now + _LOOK_INTERVAL)
         return None
 
     def note_recovery(self, now: int) -> None:
@@ -112,7 +112,7 @@ class Standby:
         self._expect_debts()
 
     def _expect_debts(self) -> None:
-        self.debt_free = range(0)
+        self.debt_free_period = range(0)
         self._timer.schedule(self._catch_up)
 
     def _catch_up(self) -> None:
@@ -122,7 +122,7 @@ class Standby:
             if self._health.failures:
                 return
             keys = self._journal.debtors(self._carried_up_to, _DEBTS_PER_RUN, clock())
-            # The next run goes on after a debt that fails, so that one can't hold up the others.
+            # We note the key before paying, so that the next run skips a debt that keeps failing.
             for key in keys:
                 self._carried_up_to = key
                 failure = carry(self._store, self.fallback, key, 0)
@@ -138,9 +138,9 @@ class Standby:
         with self._logging_failure():
             self._copier.write(keys)
 
-    def _copy_pressing(self) -> None:
+    def _copy_queued(self) -> None:
         with self._logging_failure():
-            self._copier.write_pressing()
+            self._copier.write_queued()
 
     def _stands_in(self) -> bool:
         """Whether the store can't be read. A listing then needs all that this process remembers."""

@@ -22,12 +22,12 @@ abandoned: WeakSet[Task[Any]] = WeakSet()
 
 
 async def wait_for_room(
-    failover: Failover, check: Check, patience: float, caller: Caller | None, is_async: bool
+    failover: Failover, check: Check, max_wait_ms: float, caller: Caller | None, is_async: bool
 ) -> tuple[Store | None, list[Verdict], int] | None:
     """Charge the check as soon as it fits. Returns the store, its verdict and the time.
 
     The store is None if none answers. Returns None as soon as it is clear that the check won't fit
-    within `patience` milliseconds.
+    within `max_wait_ms`.
     """
     if never_fits(check) or check.policy.shadow:
         return None
@@ -45,7 +45,7 @@ async def wait_for_room(
         if store is None or not verdicts[0].wait:
             return store, verdicts, now
         # The time slept counts too, so that this ends even where a test has frozen the clock.
-        left = patience - max(clock() - started, slept)
+        left = max_wait_ms - max(clock() - started, slept)
         if left <= 0:
             return None
         if check.policy.is_slot:

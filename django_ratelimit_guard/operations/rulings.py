@@ -15,7 +15,7 @@ from ..clients.keys import ADDRESS, digest
 from ..conf import get_config, logger
 from ..core.labels import MAX_LABEL, printable
 from ..core.rates import MONTH, Duration, Rate, parse_duration
-from ..engine.audit import entries
+from ..engine.audit_rows import entries
 from ..engine.clock import clock
 from ..engine.rulings import get_rulings, rows_of
 from ..stores.connections import read_committed

@@ -51,7 +51,7 @@ def subject_of(value: Who, limits: list[Limit]) -> Subject:
     client = key.read(request) if request else key.parse(_cleaned(_values(value), key), None)
     if client is None:
         raise ValueError(f"The key {key.identity!r} skips this request, so it names no client.")
-    return Subject([client[0], *older_hashes(client, request)], client[1])
+    return Subject([client.hashes, *older_hashes(client)], client.label)
 
 
 def typed_subject(text: str, limits: list[Limit]) -> Subject:
@@ -61,7 +61,7 @@ def typed_subject(text: str, limits: list[Limit]) -> Subject:
     key = _key_for(tuple(values), limits)
     _, _, typed = key.parse(_cleaned(values, key), None)
     client = key.seal([_user_named(part[1]) if part[0] == USER else part for part in typed], None)
-    return Subject([client[0], *older_hashes(client, None)], client[1])
+    return Subject([client.hashes, *older_hashes(client)], client.label)
 
 
 def _user_named(name: str) -> Part:

@@ -22,7 +22,8 @@ _freeing: set[Task[None]] = set()  # The event loop keeps only weak references t
 
 
 class Concurrency(Limit):
-    traits = {"is_slot": True, "refundable": False}
+    is_slot = True
+    traits = {"refundable": False}
 
     def __init__(
         self, number: int, key: KeyLike = "ip", *, name: str | None = None, timeout: Duration = "5m"

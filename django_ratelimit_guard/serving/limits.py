@@ -50,6 +50,7 @@ MAX_NAME = 100
 
 class Limit:
     traits: dict[str, bool] = {}  # Further fields of the Policy, which only our subclasses set.
+    is_slot = False  # It is a Concurrency.
     # The named limits with a function in their key, which a system check compares.
     with_key_functions: "WeakSet[Limit]" = WeakSet()
     # Every named limit by its id, so that override() can find out what a name covers.
@@ -110,18 +111,18 @@ class Limit:
 
         If that would pass within `wait` seconds, sleep until it does.
         """
-        request, patience = as_request(who), parse_wait(wait)
+        request, max_wait_ms = as_request(who), parse_wait(wait)
         if (check := self._check_of(request or who, cost)) is None:
             return UNLIMITED
-        return get_engine().hit([check], request, last_state(who), patience=patience)
+        return get_engine().hit([check], request, last_state(who), max_wait_ms=max_wait_ms)
 
     async def ahit(
         self, who: Who, cost: int | None = None, *, wait: float | Duration = 0
     ) -> Decision:
-        request, patience = as_request(who), parse_wait(wait)
+        request, max_wait_ms = as_request(who), parse_wait(wait)
         if (check := await self._acheck_of(request or who, cost)) is None:
             return UNLIMITED
-        return await get_engine().ahit([check], request, last_state(who), patience=patience)
+        return await get_engine().ahit([check], request, last_state(who), max_wait_ms=max_wait_ms)
 
     def peek(self, who: Who, *, cost: int | None = None) -> Decision:
         """Whether one hit would pass. Nothing is written."""
@@ -204,7 +205,7 @@ class Limit:
         cost: int | None,
     ) -> Check | None:
         if self.name and get_config().overrides:
-            rate = rate_for(self, rate, client, request)
+            rate = rate_for(self, rate, client)
             if rate is None:
                 return None
         policy = resolve(
@@ -214,7 +215,7 @@ class Limit:
             cost = self.cost(request) if callable(self.cost) else self.cost
         # A store holds a cost in four bytes, and every cost above the capacity is refused alike.
         cost = min(parse_cost(cost), policy.capacity + 1)
-        return Check(policy.key_prefix + client[0], client[1], cost, policy)
+        return Check(policy.key_prefix + client.hashes, client.label, cost, policy)
 
     def _month(self, request: HttpRequest | None) -> Month:
         anchor = self.anchor(request) if callable(self.anchor) else self.anchor

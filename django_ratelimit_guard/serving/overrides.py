@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest
 
 from ..clients.keys import Client, older_hashes
 from ..conf import warn_once
@@ -19,7 +18,7 @@ ANY_PERIOD, SLOTS = 0, -1
 
 
 def period_of(limit: "Limit", rate: object) -> int:
-    if "is_slot" in limit.traits:
+    if limit.is_slot:
         return SLOTS
     return rate.seconds if isinstance(rate, Rate) else ANY_PERIOD
 
@@ -28,9 +27,9 @@ def has_overrides(name: str) -> bool:
     return bool(get_rulings().current().overrides.get(name))
 
 
-def rate_for(limit: "Limit", own: Rate, client: Client, request: HttpRequest | None) -> Rate | None:
+def rate_for(limit: "Limit", own: Rate, client: Client) -> Rate | None:
     """The client's rate on this limit, or None if it is exempt."""
-    if (terms := _terms(limit, period_of(limit, own), client, request)) is None:
+    if (terms := _terms(limit, period_of(limit, own), client)) is None:
         return own
     if terms.number is None:
         return None
@@ -43,15 +42,13 @@ def rate_for(limit: "Limit", own: Rate, client: Client, request: HttpRequest | N
     return rate
 
 
-def _terms(
-    limit: "Limit", period: int, client: Client, request: HttpRequest | None
-) -> Terms | None:
+def _terms(limit: "Limit", period: int, client: Client) -> Terms | None:
     if not (overrides := get_rulings().current().overrides.get(limit.name or "")):
         return None
-    for hashes in (client[0], *older_hashes(client, request)):
+    for hashes in (client.hashes, *older_hashes(client)):
         for replaces in (period, ANY_PERIOD):
             terms = overrides.get((hashes, replaces))
-            # A rate for any period is no number of slots.
+            # An override with a period is a rate, so it never applies to a Concurrency.
             if terms and terms.expires > clock() and not (period == SLOTS and terms.seconds):
                 return terms
     return None

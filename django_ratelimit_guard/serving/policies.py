@@ -37,7 +37,7 @@ def public_name(digest: str) -> str:
 @lru_cache(maxsize=8192)
 def resolve(limit: "Limit", rate: Rate, scope: Scope, position: int, month: Month | None) -> Policy:
     algorithm, prefix = limit.algorithm_for(rate), get_config().prefix
-    owner, is_slot = limit.name or (scope.identity, position), "is_slot" in limit.traits
+    owner, is_slot = limit.name or (scope.identity, position), limit.is_slot
     # Months and slots get keys that an older version never makes, so it can't miscount them.
     period = f"month from {month.anchor}" if month else rate.seconds
     # The prefix is hashed in as well, because MySQL's keys don't tell "Site" from "site".
@@ -60,6 +60,7 @@ def resolve(limit: "Limit", rate: Rate, scope: Scope, position: int, month: Mont
         lockouts=tuple(seconds * 1000 for seconds in limit.lockouts),
         clear_on_success=limit.clear_on_success,
         estimated=callable(limit.cost),
+        is_slot=is_slot,
         **limit.traits,
     )
 

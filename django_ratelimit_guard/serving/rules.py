@@ -12,10 +12,9 @@ from ..clients.keys import KeyLike
 from ..core.algorithms import never_fits
 from ..core.callables import require_sync
 from ..core.choices import OUTAGE_POLICIES, choose, suggest
-from ..core.counters import Check
+from ..core.counters import Check, Outcomes
 from ..core.decisions import UNLIMITED, Decision
 from ..core.rates import parse_rate
-from ..engine.charges import Outcomes
 from ..engine.engine import get_engine
 from .limits import Limit, RateSpec, Scope
 from .slots import free_when_closed
@@ -60,7 +59,7 @@ class Rule:
         # Whether reading the request may block on I/O, as the site's own functions may. An async
         # view then applies the rule in a thread.
         self.may_block = when is not None or any(limit.may_block for limit in limits)
-        self._has_slots = any("is_slot" in limit.traits for limit in limits)
+        self._has_slots = any(limit.is_slot for limit in limits)
         self.needs_scope = any(limit.name is None for limit in limits)
 
     @property
@@ -84,7 +83,9 @@ class Rule:
             return None
         decision = UNLIMITED
         if unpaid := _unpaid(checks, state):
-            decision = await get_engine().ahit(unpaid, request, state, self.on_error, True)
+            decision = await get_engine().ahit(
+                unpaid, request, state, self.on_error, outlives_rollback=True
+            )
         return self._record(request, state, checks, decision)
 
     def checks(self, request: HttpRequest, scope: Scope) -> list[Check]:
@@ -98,9 +99,9 @@ class Rule:
     def charge(self, request: HttpRequest, state: RequestState, checks: list[Check]) -> Decision:
         if state.charges or len(checks) > 1:
             checks = _unpaid(checks, state)
-        return (
-            get_engine().hit(checks, request, state, self.on_error, True) if checks else UNLIMITED
-        )
+        if not checks:
+            return UNLIMITED
+        return get_engine().hit(checks, request, state, self.on_error, outlives_rollback=True)
 
     def refund_success(self, request: HttpRequest, checks: list[Check], response: Any) -> None:
         """After the view: if the request succeeded, give its hits back."""
@@ -109,7 +110,7 @@ class Rule:
                 charge.refund_success(checks)
 
     def _checks_if_applies(self, request: HttpRequest, scope: Scope) -> list[Check] | None:
-        if self.methods is not None and request.method not in self.methods:
+        if not self.takes_method(request.method):
             return None
         if is_exempt(request):
             return []

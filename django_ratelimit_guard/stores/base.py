@@ -12,7 +12,7 @@ from ..core.counters import Amendment, Check, Record, State, Verdict
 
 
 class Query(NamedTuple):
-    """Narrows a scan. Only `parts` binds; the rest are hints, and the caller checks them again."""
+    """A store must filter by `parts`. It may ignore the rest, which the caller applies again."""
 
     parts: Collection[str] = ()  # Hashes, of which a key must have one.
     title: str | None = None

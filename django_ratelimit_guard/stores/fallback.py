@@ -160,8 +160,8 @@ def _adopt(connection: Connection, reading: Reading, now: int) -> None:
     # A lower count may be a reading that lost a race. But one that is clearly newer is believed,
     # since that is how an unlock on another machine shows.
     may_lower = not debt and 0 < entry.valid_from < at - 2 * _RACE
-    unseen = debt.hits + (debt.doubtful if at <= debt.since else 0)
-    if (state := estimates.update(copy, reading, unseen, may_lower, now)) != copy:
+    not_in_store = debt.hits + (debt.doubtful if at <= debt.since else 0)
+    if (state := estimates.update(copy, reading, not_in_store, may_lower, now)) != copy:
         entry.valid_from = max(min(entry.valid_from, now), at - _RACE)
         _save(connection, check, state, entry)
 

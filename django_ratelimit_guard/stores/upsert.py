@@ -13,8 +13,6 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from ..core.algorithms import leaving_time
 from ..core.choices import FIXED
 from ..core.counters import Amendment, Check, Policy, Verdict
-from ..core.months import month_around
-from ..core.rates import MONTH
 from ..models import Counter
 from .cursors import reused_cursor
 from .rows import blocked_above, policy_text
@@ -87,20 +85,6 @@ def _new_row(hit: _Hit) -> dict[str, str]:
     return {name: f"'{value}'" for name, value in (columns | counts).items()}
 
 
-def _is_current(hits: Sequence[_Hit], expires: str, ends: str) -> str:
-    """SQL for whether a row's window is the hit's own, or has ended."""
-    if all(policy.period != MONTH * 1000 for policy, _, _ in hits):
-        return f"{expires} <= {ends}"
-    # After a month's anchor has changed, a window may end earlier than ours and yet be open.
-    return f"({expires} = {ends} OR {expires} <= {max(map(_start, hits))})"
-
-
-def _start(hit: _Hit) -> int:
-    policy, ends, _ = hit
-    is_month = policy.period == MONTH * 1000
-    return month_around(ends - 1, policy.anchor)[0] if is_month else ends - policy.period
-
-
 @lru_cache(maxsize=1024)
 def _on_conflict(*hits: _Hit) -> str:
     """For PostgreSQL and SQLite. `c` is the row as it is, and `excluded` the new one."""
@@ -128,7 +112,7 @@ def _on_conflict(*hits: _Hit) -> str:
         "ELSE c.used END, "
         f"label = excluded.label, policy = {new['policy']}, "
         f"blocked_above = {new['blocked_above']}, expires = {new['expires']} "
-        f"WHERE c.state IS NULL AND {_is_current(hits, 'c.expires', new['expires'])} "
+        f"WHERE c.state IS NULL AND c.expires <= {new['expires']} "
         "RETURNING used, refused, refused_before" + (', "key"' if len(hits) > 1 else "")
     )
 
@@ -141,7 +125,7 @@ def _on_duplicate_key(hit: _Hit) -> str:
     bit for a refusal, and a bit for an earlier one. It is 0 for a row that is declined.
     """
     (policy, ends, cost), new = hit, _new_row(hit)
-    ordinary = f"state IS NULL AND {_is_current([hit], 'expires', str(ends))}"
+    ordinary = f"state IS NULL AND expires <= {ends}"
     stale, fits = f"expires < {ends}", f"used + {cost} <= {policy.capacity}" if cost else "FALSE"
     used = f"IF({stale}, {cost}, IF({fits}, used + {cost}, used))"
     report = f"IF({ordinary}, {used} * 4 + (NOT ({stale} OR {fits})) * 2 + (refused > 0), 0)"

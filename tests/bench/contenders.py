@@ -25,7 +25,7 @@ from django_ratelimit_guard.core.counters import State
 from django_ratelimit_guard.engine.clock import clock
 from django_ratelimit_guard.serving.limits import NO_SCOPE
 from django_ratelimit_guard.stores.packing import pack
-from django_ratelimit_guard.stores.redis.scripts import HIT, hit_command
+from django_ratelimit_guard.stores.redis.scripts import HIT_SCRIPT, hit_command
 from tests.bench.common import address, aping, ping
 
 CLIENTS = range(100)
@@ -128,7 +128,7 @@ def raw_socket(redis):
     wire = socket.create_connection((redis.host, redis.port))
     wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     limit = Limit("100/m", name="tests.bench.common.ping")
-    redis.client.script_load(HIT.source)
+    redis.client.script_load(HIT_SCRIPT.source)
 
     def prepare(requests):
         now = clock()

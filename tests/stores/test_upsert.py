@@ -8,7 +8,6 @@ from django.db import connections
 
 from django_ratelimit_guard.core import algorithms
 from django_ratelimit_guard.core.counters import EMPTY, Amendment
-from django_ratelimit_guard.core.rates import MONTH
 from django_ratelimit_guard.engine.engine import get_engine
 from django_ratelimit_guard.stores import connections as retrying
 from tests.stores.helpers import START, check, hit
@@ -78,13 +77,3 @@ def test_racing_rules_and_refunds_are_all_or_nothing(store, monkeypatch):
     assert [each.refused for each in states] == [refused, 0, 0, 0]
     assert kept <= 20
     assert first_refusals == 1
-
-
-def test_a_month_whose_anchor_moves_keeps_its_hits(store):
-    states, checks = [EMPTY, EMPTY], [check("ada", "fixed", 9)]
-    for days, anchor in [(0, 5), (1, 20), (2, 20), (6, 5), (6, 1), (40, 1), (41, 1)]:
-        now = START + days * 86_400_000
-        checks[1:] = [check("ada", "fixed", 9, MONTH, anchor=anchor)]
-        verdicts, changes = algorithms.decide_all(states, checks, now)
-        assert hit(checks, now) == verdicts
-        states = [state for _, state in changes]

@@ -9,7 +9,7 @@ from django.db import reset_queries
 from django.utils.translation import gettext, ngettext
 
 from ...engine.attacks import expired_summaries
-from ...engine.audit import expired_entries
+from ...engine.audit_rows import expired_entries
 from ...engine.clock import clock
 from ...engine.engine import get_engine
 from ...operations.rulings import prune_rulings

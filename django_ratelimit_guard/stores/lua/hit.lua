@@ -4,9 +4,12 @@ local pack, unpack, sub = struct.pack, struct.unpack, string.sub
 local max, min, ceil = math.max, math.min, math.ceil
 local HIT, HIT_SIZE, HEAD, REFUSALS = "<i8I4", 12, "<Bi8Hc0", "<I4i8i8B"
 local PLAIN, WITH_REFUSALS, TOKEN_BUCKET, LOCKOUT_MEMORY = 1, 2, 2, 86400000
+local EXACT_UP_TO = 100
 local MAX_SKEW, MAX_ENTRIES, MAX_NUMBER, MAX_BUCKET = 120000, 1000, 4000000000, 2 ^ 52
 -- Redis's clock is not the application's, so a key outlives its content by a little.
 local GRACE = 5000
+-- The bytes that a packed policy's algorithm, shadow and rate take, and where its capacity lies.
+local TERMS_SIZE, CAPACITY_OFFSET = 14, 6
 
 local reply, allowed, charged = "", true, {}
 for i = 1, #KEYS do
@@ -31,7 +34,7 @@ for i = 1, #KEYS do
   if bucket then
     local set_aside = last_count
     if last > now + MAX_SKEW and forced == 0 then last = now end
-    local old_capacity = stored and unpack("<I4", stored, rest + 6) or 0
+    local old_capacity = stored and unpack("<I4", stored, rest + CAPACITY_OFFSET) or 0
     if old_capacity > 0 and capacity > 0 and old_capacity ~= capacity then
       local no_room = max(0, min(ceil(used / period), old_capacity) + set_aside - capacity)
       used, set_aside = used + (set_aside - no_room) * period, no_room
@@ -48,7 +51,7 @@ for i = 1, #KEYS do
       used, from = used - count, from + HIT_SIZE
     end
     if from > 1 then hits = sub(hits, from) end
-    if last > now + period + seconds * 10 + MAX_SKEW and forced == 0 then
+    if last > now + period + period / EXACT_UP_TO + MAX_SKEW and forced == 0 then
       last, last_count, from = leaves, used, 1
       while true do
         local time, count = unpack(HIT, hits, from)
@@ -114,7 +117,7 @@ for i = 1, #KEYS do
       layout, refusals = WITH_REFUSALS, pack(REFUSALS, refused, refused_until, locked_until, step)
       expiry = max(ends, refused_until, locked_until > 0 and locked_until + LOCKOUT_MEMORY or 0)
     end
-    local value = pack("<Bi8H", layout, used, #hits) .. hits .. refusals .. sub(ARGV[i], at - 14)
+    local value = pack("<Bi8H", layout, used, #hits) .. hits .. refusals .. sub(ARGV[i], at - TERMS_SIZE)
     local ttl = string.format("%d", expiry - now + GRACE)
     -- The last check knows the outcome of the batch, so it need not wait.
     if wait > 0 or (allowed and i == #KEYS) then

@@ -10,7 +10,7 @@ from ...core.counters import Amendment, Check, Policy, Verdict
 from ..packing import pack_policy
 from .node import Command, Script
 
-HIT, AMEND = Script("hit"), Script("amend")
+HIT_SCRIPT, AMEND_SCRIPT = Script("hit"), Script("amend")
 
 # An argument of hit.lua starts with the time, the hit's leaving time and its cost. After those come
 # whether it is forced or tentative, the lockouts, the policy and the label.
@@ -22,7 +22,7 @@ _AMENDMENT = struct.Struct("<qqqqqq?")
 
 
 def hit_command(checks: Sequence[Check], now: int) -> Command:
-    keys: Command = (b"EVALSHA", HIT.sha, b"%d" % len(checks))
+    keys: Command = (b"EVALSHA", HIT_SCRIPT.sha, b"%d" % len(checks))
     arguments: Command = ()
     for key, label, cost, policy in checks:
         claim = _CHECK.pack(now, leaving_time(policy, now), cost)
@@ -41,7 +41,7 @@ def amend_command(amendments: Sequence[Amendment], now: int) -> Command:
         rate = policy.number, policy.period, policy.algorithm == TOKEN_BUCKET
         keys.append(key)
         arguments.append(_AMENDMENT.pack(now, refund_of, cost, refusals, *rate))
-    return (b"EVALSHA", AMEND.sha, len(keys), *keys, *arguments)
+    return (b"EVALSHA", AMEND_SCRIPT.sha, len(keys), *keys, *arguments)
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from ...conf import Config
 from ...core.bridge import run
-from ...core.counters import Amendment, Check, Record, State, Verdict
+from ...core.counters import Amendment, Check, Record, State, Verdict, refusing
 from ...core.exceptions import StoreError
 from ..base import Query, Store
 from ..packing import unpack_record, unpack_state
@@ -17,7 +17,7 @@ from .blocked import BlockedIndex
 from .cluster import Cluster
 from .errors import explain, is_cross_slot, ran_nothing
 from .node import Command, Script
-from .scripts import AMEND, HIT, amend_command, hit_command, to_verdicts
+from .scripts import AMEND_SCRIPT, HIT_SCRIPT, amend_command, hit_command, to_verdicts
 from .servers import open_server
 
 T = TypeVar("T")
@@ -33,14 +33,15 @@ class RedisStore(Store):
         self._config = config
         self._server = open_server(config)
         self._blocked = BlockedIndex(self._server, self.prefix)
-        # Whether a command may name one key only. Shards behind one address show at the first try.
+        # Whether each command may name only one key. Behind a sharding proxy, we learn this from
+        # the first cross-slot error.
         self._is_sharded = isinstance(self._server, Cluster)
 
     async def hit(self, checks: Sequence[Check], now: int, is_async: bool) -> list[Verdict]:
         if self._is_sharded and len(checks) > 1:
             return await self._hit_in_turn(checks, now, is_async)
         try:
-            reply = await self._server.call(hit_command(checks, now), is_async, HIT)
+            reply = await self._server.call(hit_command(checks, now), is_async, HIT_SCRIPT)
         except _FAILURES as error:
             if len(checks) > 1 and is_cross_slot(error):
                 self._is_sharded = True
@@ -65,7 +66,7 @@ class RedisStore(Store):
             error.wrote_nothing &= not verdicts
             raise
         pairs = list(zip(checks, verdicts, strict=True))
-        if any(verdict.wait and not check.policy.shadow for check, verdict in pairs):
+        if refusing(pairs):
             refunds = [Amendment(check, v.ends) for check, v in pairs if check.cost and not v.wait]
             await self._amend(refunds, now, is_async)
         return verdicts
@@ -74,7 +75,7 @@ class RedisStore(Store):
         run(self._amend(amendments, now, False))
 
     async def _amend(self, amendments: Sequence[Amendment], now: int, is_async: bool) -> None:
-        await self._in_batches(amendments, partial(amend_command, now=now), is_async, AMEND)
+        await self._in_batches(amendments, partial(amend_command, now=now), is_async, AMEND_SCRIPT)
 
     def read(self, keys: Sequence[str]) -> list[State]:
         return run(self._read(keys, False))
