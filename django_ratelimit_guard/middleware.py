@@ -152,7 +152,7 @@ def _rules(
         # A guard's budget is only for requests that reach the view.
         if rule.takes_method(request.method) and (call or not rule.purpose):
             entries.append((rule, scope))
-    return entries, automatic_guards(request, call[0]) if call else ()
+    return entries, automatic_guards(call[0]) if call else ()
 
 
 def _is_outside_handler() -> bool:

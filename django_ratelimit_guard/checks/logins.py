@@ -15,7 +15,7 @@ from ..login.resets import Reset
 from ..login.users import BASIC_AUTH
 from ..transactions import counter_alias
 from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position
-from ..urlconf.views import inputs_if_without, is_api_view, option_of
+from ..urlconf.views import classes_of, inputs_if_without, is_api_view
 from .coverage import AUTO, Coverage
 from .messages import Messages, message
 from .settings import ADD_MIDDLEWARE
@@ -102,8 +102,8 @@ def _basic_auth(coverage: list[Coverage]) -> Messages:
 
 
 def _takes_basic_auth(coverage: Coverage) -> bool:
-    accepted = option_of(coverage.route.view, "authentication_classes")
-    return isinstance(accepted, list | tuple) and any(BASIC_AUTH in lineage(c) for c in accepted)
+    accepted = classes_of(coverage.route.view, "authentication_classes")
+    return any(BASIC_AUTH in lineage(each) for each in accepted)
 
 
 def _missing_fields(coverage: Coverage) -> Messages:

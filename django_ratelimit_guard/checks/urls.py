@@ -15,9 +15,9 @@ from ..core.choices import suggest
 from ..serving.limits import Limit
 from ..serving.rulemap import Entry, get_rule_map
 from ..serving.rules import Rule
-from ..urlconf.routes import Route, all_routes, view_class
+from ..urlconf.routes import Route, all_routes
 from ..urlconf.scopes import indistinguishable_views
-from ..urlconf.views import methods_of
+from ..urlconf.views import classes_of, methods_of
 from .coverage import Coverage, entries_for
 from .messages import Messages, message
 from .settings import invalid_limits
@@ -59,31 +59,33 @@ def _second_budgets(routes: list[Route]) -> Messages:
     views: dict[int, dict[str, Route]] = defaultdict(dict)
     for route in routes:
         views[id(route.view)].setdefault(route.pattern, route)
-    escapes: dict[str, Route] = {}
-    for urls in (urls.values() for urls in views.values() if len(urls) > 1):
-        first = {route: next(entries_for(rule_map, route), None) for route in urls}
-        # A URL that has an entry of its own, even None, is as the site meant it to be.
-        loose = [url for url, entry in first.items() if not entry or entry.pattern.endswith("*")]
-        for entry in {entry for entry in first.values() if entry and entry.rule}:
-            for route in loose:
-                if entry not in entries_for(rule_map, route) and _is_more_particular(
-                    entry, first[route]
-                ):
-                    escapes.setdefault(entry.pattern, route)
-    for pattern, route in sorted(escapes.items()):
+    escapes: dict[str, str] = {}
+    for urls in (urls for urls in views.values() if len(urls) > 1):
+        matches = {url: list(entries_for(rule_map, route)) for url, route in urls.items()}
+        for entry in {found[0] for found in matches.values() if found and found[0].rule}:
+            for url, found in matches.items():
+                if _escapes(entry, found):
+                    escapes.setdefault(entry.pattern, url)
+    for pattern, url in sorted(escapes.items()):
         yield message(
             "W011",
-            f"RULES limits {pattern!r}, but the same view is also at {route.pattern}, where a "
+            f"RULES limits {pattern!r}, but the same view is also at {url}, where a "
             "client gets a second budget.",
             "Use a name that both URLs have, or decorate the view. If this is meant, give the "
             "other URL an entry of its own, which may be None.",
         )
 
 
-def _is_more_particular(entry: Entry, other: Entry | None) -> bool:
-    """False for two prefixes that don't overlap, as each was written for its own URLs."""
-    is_prefix = entry.pattern.endswith("*")
-    return other is None or not is_prefix or entry.pattern.startswith(other.pattern[:-1])
+def _escapes(entry: Entry, others: list[Entry]) -> bool:
+    """Whether a URL that matches these other entries seems to miss this one by accident."""
+    if not others:
+        return True
+    own = others[0].pattern
+    # A URL that has an entry of its own, even None, is as the site meant it to be.
+    if entry in others or not own.endswith("*"):
+        return False
+    # Two prefixes that don't overlap were each written for their own URLs.
+    return not entry.pattern.endswith("*") or entry.pattern.startswith(own[:-1])
 
 
 def _shared_counters() -> Messages:
@@ -118,9 +120,7 @@ def _token_users(coverage: list[Coverage]) -> Messages:
     """The middleware runs before DRF authenticates, so it sees a token's user as anonymous."""
     first_route = {}
     for route, rules in ((each.route, each.rules) for each in reversed(coverage)):
-        initkwargs = getattr(route.view, "initkwargs", {})
-        classes = getattr(view_class(route.view), "authentication_classes", ())
-        classes = initkwargs.get("authentication_classes", classes)
+        classes = classes_of(route.view, "authentication_classes")
         if any(lineage(each).isdisjoint(_TOKENLESS) for each in classes):
             for source, rule in rules:
                 if source in get_rule_map().patterns and _counts_users(rule):

@@ -20,16 +20,9 @@ from .signin import Guard, SignIn
 from .verification import KeepKnown, Verification
 
 
-def automatic_guards(request: HttpRequest, view: Any) -> Sequence[Rule]:
-    """It runs on the event loop for every request to a view, so it must not block."""
-    try:
-        return _rules_for(view)
-    except TypeError:  # It can't be hashed, which is true of no view in the table.
-        return ()
-
-
 @table.per_site
-def _rules_for(view: Any) -> Sequence[Rule]:
+def automatic_guards(view: Any) -> Sequence[Rule]:
+    """This runs on the event loop for every request to a view, so it must not block."""
     config = get_config()
     if not config.enabled:
         return ()

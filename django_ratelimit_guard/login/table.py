@@ -67,7 +67,15 @@ def per_site(function: Callable[..., T]) -> Callable[..., T]:
     cached = lru_cache(maxsize=8192)(function)
     setting_changed.connect(lambda **kwargs: cached.cache_clear(), weak=False)
     on_reset(cached.cache_clear)
-    return cached
+
+    @wraps(function)
+    def call(*args: Any) -> T:
+        try:
+            return cached(*args)
+        except TypeError:  # A view may be any callable, even one that can't be hashed.
+            return function(*args)
+
+    return call
 
 
 @per_site

@@ -5,7 +5,7 @@ from contextlib import suppress
 from inspect import getclosurevars, unwrap
 from typing import Any, NamedTuple
 
-from .views import is_api_view, option_of
+from .views import classes_of, is_api_view, option_of
 
 
 class Throttle(NamedTuple):
@@ -16,7 +16,7 @@ class Throttle(NamedTuple):
 
 def throttles_of(view: Any) -> Iterator[Throttle]:
     if is_api_view(view):
-        for throttle in _listed(option_of(view, "throttle_classes")):
+        for throttle in classes_of(view, "throttle_classes"):
             # DRF's scoped throttle takes its scope from the view, and passes one that has none.
             is_scoped = hasattr(throttle, "scope_attr")
             scope = option_of(view, throttle.scope_attr) if is_scoped else None
@@ -37,8 +37,3 @@ def ninja_operations(view: Any) -> list[Any]:
         if type(owner).__module__.startswith("ninja"):
             return list(getattr(owner, "operations", ()))
     return []
-
-
-def _listed(classes: Any) -> Collection[Any]:
-    """A view may pick its throttles in a property, which can't be read without a request."""
-    return classes if isinstance(classes, list | tuple) else ()

@@ -1,7 +1,7 @@
 """What can be told about a view without a request: its class, its form and its decorators."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +27,12 @@ def arguments_of(view: Any) -> dict[str, Any]:
 
 def option_of(view: Any, name: str) -> Any:
     return arguments_of(view).get(name, getattr(view_class(view), name, None))
+
+
+def classes_of(view: Any, name: str) -> Sequence[Any]:
+    """An option such as DRF's `throttle_classes`. If it is a property, we can't read it."""
+    classes = option_of(view, name)
+    return classes if isinstance(classes, list | tuple) else ()
 
 
 def form_of(view: Any) -> Any:

@@ -1,5 +1,7 @@
 """The checks that compare rules with the URLconf."""
 
+from dataclasses import dataclass
+
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.decorators import login_required
@@ -124,3 +126,25 @@ def test_a_rule_per_user_that_cannot_see_token_users(configure, serve):
     assert found() == []
     configure(RULES={"/api/*": Limit("9/m", key=("user", "route"))})
     assert_only("W012", "token users of /api/me")
+
+
+def test_a_view_that_picks_its_authentication_per_request(configure, serve):
+    class Picky(APIView):
+        @property
+        def authentication_classes(self):
+            return [TokenAuthentication] if self.request.method == "POST" else []
+
+    serve(path("api/me", Picky.as_view()))
+    configure(RULES={"/api/*": Limit("9/m", key="user")})
+    assert found() == []
+
+
+def test_a_view_that_cannot_be_hashed(configure, serve):
+    @dataclass
+    class Page:
+        def __call__(self, request): ...
+
+    page = Page()
+    serve(path("a", page), path("b", page), alone=True)
+    configure(RULES={"/a": "1/m"})
+    assert_only("W011", "also at /b")
