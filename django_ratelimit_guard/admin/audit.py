@@ -46,13 +46,9 @@ class LimitFilter(admin.AllValuesFieldListFilter):
 
 class AuditEntryAdmin(ReadOnlyAdmin):
     change_list_template = TEMPLATES + "list.html"
-    empty_value_display = ""
     list_display = ["time", "what", "limit", "label", "count", "route", "done_by"]
-    list_display_links = None
     list_filter = [SearchFilter, "action", "time", ("name", LimitFilter), "shadow"]
     ordering = ["-id"]
-    show_facets = admin.ShowFacets.NEVER
-    show_full_result_count = False
 
     def get_queryset(self, request: HttpRequest) -> "QuerySet[Any]":
         return entries()

@@ -21,6 +21,10 @@ TEMPLATES = "admin/django_ratelimit_guard/"
 
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     actions = None
+    empty_value_display = ""
+    list_display_links = None
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
 
     class Media:
         css = {"all": ["django_ratelimit_guard/admin.css"]}

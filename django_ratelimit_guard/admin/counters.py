@@ -15,7 +15,7 @@ from ..core.waits import in_words
 from ..models import Counter, Summary
 from ..operations.listing import BLOCKED, STATES, LiveCounter
 from ..operations.names import limit_in_words, rate_in_words
-from ..operations.unlocking import count_in_words, still_blocking, unlock_found, unlock_rows
+from ..operations.unlocking import cleared_in_words, still_blocking, unlock_found, unlock_rows
 from .base import ReadOnlyAdmin
 from .changelist import CounterList, query_string
 from .links import Links, may_view
@@ -86,7 +86,7 @@ class CounterAdmin(ReadOnlyAdmin):
             self.message_user(request, f"{failure} {error}", messages.ERROR)
             return
         level = messages.SUCCESS if cleared else messages.WARNING
-        self.message_user(request, count_in_words(len(cleared)), level)
+        self.message_user(request, cleared_in_words(len(cleared)), level)
         if advice := " ".join(still_blocking(cleared, ADVICE_BUDGET)):
             link = f"{counters_url}?state={BLOCKED}", gettext("Show blocked counters")
             message = format_html('{} <a href="{}">{}</a>', advice, *link)

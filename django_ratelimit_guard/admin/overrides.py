@@ -11,10 +11,10 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 
 from ..core.labels import parts_of
-from ..operations.names import client_in_words
+from ..operations.names import client_in_words, slots_in_words
 from ..operations.overriding import add_override, secret_key_mark
 from ..operations.plans import limits_named, limits_of_counter, named_limits, plan_for
-from ..operations.rulings import terms_of
+from ..operations.rulings import rate_of
 from ..operations.subjects import Subject, typed_subject
 from .audit import SearchFilter
 from .links import COUNTER, Links
@@ -117,5 +117,4 @@ class OverrideAdmin(RulingAdmin):
     def new_rate(self, row: Any) -> str:
         if row.number is None:
             return gettext("No limit at all")
-        at_once = gettext("%(number)s at once") % {"number": row.number}
-        return terms_of(row) if row.seconds else at_once
+        return rate_of(row) if row.seconds else slots_in_words(row.number)

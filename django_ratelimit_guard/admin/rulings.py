@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import wraps
+from math import ceil
 from typing import Any
 
 from django import forms
@@ -23,7 +24,7 @@ from ..core.labels import MAX_LABEL
 from ..core.rates import parse_duration
 from ..core.waits import in_words
 from ..engine.clock import clock
-from ..operations.rulings import NEVER, count_in_words, end, in_force, require_overrides
+from ..operations.rulings import NEVER, end_rulings, ended_in_words, in_force, require_overrides
 from ..transactions import raise_if_transaction_lost
 from .base import TEMPLATES, ReadOnlyAdmin
 from .links import Links
@@ -81,11 +82,7 @@ class RulingAdmin(ReadOnlyAdmin):
 
     actions = ["end_selected"]  # type: ignore[assignment]
     change_list_template = TEMPLATES + "rulings.html"
-    empty_value_display = ""
-    list_display_links = None
     ordering = ["-id"]
-    show_facets = admin.ShowFacets.NEVER
-    show_full_result_count = False
 
     has_add_permission = admin.ModelAdmin.has_add_permission  # type: ignore[assignment]
     has_delete_permission = admin.ModelAdmin.has_delete_permission
@@ -104,7 +101,8 @@ class RulingAdmin(ReadOnlyAdmin):
         return in_force(self.model.__name__)
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        return [*self.list_display, *["end_button"] * self.has_delete_permission(request)]
+        button = ["end_button"] if self.has_delete_permission(request) else []
+        return [*self.list_display, *button]
 
     def get_urls(self) -> list[URLPattern]:
         name = self.opts.model_name
@@ -118,7 +116,7 @@ class RulingAdmin(ReadOnlyAdmin):
     def ends(self, row: Any) -> str:
         if row.expires == NEVER:
             return gettext("No end")
-        return gettext("%(wait)s left") % {"wait": in_words(-((clock() - row.expires) // 1000))}
+        return gettext("%(wait)s left") % {"wait": in_words(ceil((row.expires - clock()) / 1000))}
 
     @admin.display(description="")
     def end_button(self, row: Any) -> str:
@@ -127,9 +125,9 @@ class RulingAdmin(ReadOnlyAdmin):
 
     @admin.action(description=gettext_lazy("End selected"), permissions=["delete"])
     def end_selected(self, request: HttpRequest, rows: "QuerySet[Any]") -> None:
-        count = end([rows], str(request.user.get_username()))
+        count = end_rulings([rows], str(request.user.get_username()))
         level = messages.SUCCESS if count else messages.WARNING
-        self.message_user(request, count_in_words(count), level)
+        self.message_user(request, ended_in_words(count), level)
 
     def _if_usable(self, view: View) -> View:
         @wraps(view)
@@ -143,7 +141,7 @@ class RulingAdmin(ReadOnlyAdmin):
                 return self._notice(request, str(error))
             except DatabaseError as error:
                 raise_if_transaction_lost(error)
-                advice = gettext("If its table is missing, run 'manage.py migrate'.")
+                advice = gettext("If a table or a column is missing, run 'manage.py migrate'.")
                 failure = gettext("This list can’t be read.")
                 return self._notice(request, f"{failure} {advice} ({error})")
             return view(request)

@@ -1,19 +1,16 @@
 """System checks. None of them connects to a server.
 
-A module of this package takes part by having any of the functions `at_startup`,
-`with_urls` and `for_deployment`.
+Each module in _MODULES has any of the functions `at_startup`, `with_urls` and `for_deployment`.
 """
 
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
 
 from django.core.checks import CheckMessage, Tags, register
 
-from . import settings
+from . import challenge, databases, logins, servers, settings, urls
 from .coverage import route_coverage
 
-_MODULES = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
+_MODULES = challenge, databases, logins, servers, settings, urls
 
 
 @register(Tags.security)

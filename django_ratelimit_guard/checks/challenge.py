@@ -6,7 +6,7 @@ from ..conf import get_config
 from ..login.challenge import get_provider
 from ..login.guards import Login
 from .coverage import Coverage
-from .messages import Messages, message, problem
+from .messages import Messages, from_error, message
 
 
 def at_startup() -> Messages:
@@ -14,7 +14,7 @@ def at_startup() -> Messages:
         try:
             get_provider()
         except ImproperlyConfigured as error:
-            yield problem("E015", error)
+            yield from_error("E015", error)
 
 
 def for_deployment(coverage: list[Coverage]) -> Messages:

@@ -14,7 +14,7 @@ from ..login.declared import DeclaredRule
 from ..login.signin import Guard
 from ..serving.rulemap import Entry, RuleMap, get_rule_map
 from ..serving.rules import Rule
-from ..urlconf.routes import OUR_MIDDLEWARE, Route, all_routes, middleware_position
+from ..urlconf.routes import Route, all_routes, has_our_middleware
 from ..urlconf.views import decorator_rules, form_of
 
 AUTO = "auto"  # The source of an automatic guard.
@@ -35,8 +35,8 @@ def route_coverage() -> list[Coverage]:
     routes: dict[str, Route] = {}
     for route in all_routes():
         routes.setdefault(route.pattern, route)  # A later one of the same pattern is never reached.
-    has_middleware, has_backend = middleware_position(OUR_MIDDLEWARE), has_guarded_backend()
-    return [_cover(route, has_middleware is not None, has_backend) for route in routes.values()]
+    has_middleware, has_backend = has_our_middleware(), has_guarded_backend()
+    return [_cover(route, has_middleware, has_backend) for route in routes.values()]
 
 
 def _cover(route: Route, has_middleware: bool, has_backend: bool) -> Coverage:

@@ -8,14 +8,14 @@ from ..conf import get_config
 from ..core.callables import lineage
 from ..core.choices import suggest
 from ..login import table
-from ..login.automatic import is_turned_off
+from ..login.automatic import name_turned_off
 from ..login.backend import position_of_guarded_backend
 from ..login.guards import Login
 from ..login.resets import Reset
 from ..login.users import BASIC_AUTH
 from ..transactions import counter_alias
-from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position
-from ..urlconf.views import classes_of, inputs_if_without, is_api_view
+from ..urlconf.routes import has_our_middleware
+from ..urlconf.views import classes_of, inputs_instead_of, is_api_view
 from .coverage import AUTO, Coverage
 from .messages import Messages, message
 from .settings import ADD_MIDDLEWARE
@@ -38,7 +38,7 @@ def at_startup() -> Messages:
             text = f"{path} checks each password before the guarded backend can refuse it."
             yield message("E014", text, "Put the guarded backend first in AUTHENTICATION_BACKENDS.")
             break
-    if middleware_position(OUR_MIDDLEWARE) is None:
+    if not has_our_middleware():
         text = "A guarded authentication backend needs the middleware, which answers 429 for it."
         yield message("E012", text, ADD_MIDDLEWARE)
     if (alias := counter_alias()) and connections.settings[alias]["ATOMIC_REQUESTS"]:
@@ -75,8 +75,8 @@ def _unguarded(coverage: Coverage) -> Messages:
             f"Set RATELIMIT_GUARD['AUTO_GUARD'] to True, add {(*names, pattern)[0]!r}: {guard}() "
             f"to RULES, or decorate the view with @{guard}."
         )
-        if get_config().auto_guard and is_turned_off(names):
-            hint = f"None under {names[0]!r} in RULES turns its guard off. Remove that entry."
+        if get_config().auto_guard and (name := name_turned_off(names)):
+            hint = f"RULES[{name!r}] is None, which turns its guard off. Remove that entry."
         yield message(code, f"The {what} at {pattern} is not guarded.", hint)
 
 
@@ -109,16 +109,15 @@ def _takes_basic_auth(coverage: Coverage) -> bool:
 def _missing_fields(coverage: Coverage) -> Messages:
     pattern, _, view = coverage.route
     for source, guard in coverage.guards:
-        fields = guard.fields if isinstance(guard, Login) else []
-        fields = [guard.field] if isinstance(guard, Reset) and guard.field else fields
+        fields = guard.fields if isinstance(guard, Login | Reset) else ()
         # A guard on a prefix may cover other forms than the one that it is meant for.
         is_meant = not source.endswith("*") or guard.purpose in coverage.purposes
-        if fields and is_meant and (inputs := inputs_if_without(fields, view)):
+        if fields and is_meant and (inputs := inputs_instead_of(fields, view)):
             # Only the site's own guard on a form is sure to be a mistake.
             yield message(
                 "W024" if source == AUTO or is_api_view(view) else "E011",
                 f"The guard at {pattern} reads the field {fields[0]!r}, which the view's form "
                 "lacks.",
-                f"Name the posted input with field=, in a guard on the view or in RULES. "
+                "Name the posted input with field=, in a guard on the view or in RULES. "
                 f"{suggest(fields[0], inputs)}",
             )

@@ -12,7 +12,7 @@ def message(code: str, text: object, hint: str | None = None) -> CheckMessage:
     return kind(str(text), hint, id=f"django_ratelimit_guard.{code}")
 
 
-def problem(code: str, error: object) -> CheckMessage:
+def from_error(code: str, error: object) -> CheckMessage:
     """Our errors say what is wrong in their first sentence, and how to fix it in the rest."""
     text, _, hint = str(error).partition(". ")
     return message(code, f"{text}." if hint else text, hint or None)

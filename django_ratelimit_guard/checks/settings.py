@@ -12,9 +12,9 @@ from ..serving.rules import Rule
 from ..stores.local import local_path
 from ..stores.local_file import require_private_folder
 from ..transactions import counter_alias
-from ..urlconf.routes import OUR_MIDDLEWARE, middleware_position
+from ..urlconf.routes import OUR_MIDDLEWARE, has_our_middleware, middleware_position
 from .coverage import Coverage
-from .messages import Messages, message, problem
+from .messages import Messages, from_error, message
 
 ADD_MIDDLEWARE = f"Add {OUR_MIDDLEWARE!r} at the end of MIDDLEWARE."
 
@@ -22,22 +22,25 @@ ADD_MIDDLEWARE = f"Add {OUR_MIDDLEWARE!r} at the end of MIDDLEWARE."
 def invalid_values() -> Messages:
     values, problems = read_settings()
     for each in problems:
-        yield problem("E001", each)
+        yield from_error("E001", each)
     for pattern, value in values.get("rules", {}).items():
         try:
             read_entry(pattern, value)
         except ImproperlyConfigured as error:
-            yield problem("E002", error)
+            yield from_error("E002", error)
 
 
 def at_startup() -> Messages:
     config = get_config()
     yield from _store(config)
-    if middleware_position(OUR_MIDDLEWARE) is None:
+    if not has_our_middleware():
         for name, value in (("RULES", config.rules), ("AUTO_GUARD", config.auto_guard)):
             if value:
                 text = f"{name} does nothing without the middleware."
                 yield message("E007", text, ADD_MIDDLEWARE)
+        if config.overrides:
+            text = "Without the middleware, only decorated views refuse a banned address."
+            yield message("W026", text, ADD_MIDDLEWARE)
     for pattern, rule, _ in get_rule_map().entries:
         if rule:
             yield from invalid_limits(rule, f"RATELIMIT_GUARD['RULES'][{pattern!r}]")
@@ -69,14 +72,14 @@ def invalid_limits(rule: Rule, where: str) -> Messages:
         try:
             limit.algorithm_for(limit.rate)
         except ImproperlyConfigured as error:
-            yield problem("E009", f"{where}: {error}")
+            yield from_error("E009", f"{where}: {error}")
 
 
 def _store(config: Config) -> Messages:
     try:
         get_engine()
     except ImproperlyConfigured as error:
-        yield problem("E003" if isinstance(error.__cause__, ImportError) else "E004", error)
+        yield from_error("E003" if isinstance(error.__cause__, ImportError) else "E004", error)
         return
     alias = counter_alias()
     if alias and connections[alias].vendor not in ("sqlite", "postgresql", "mysql"):
@@ -90,4 +93,4 @@ def _store(config: Config) -> Messages:
     try:
         require_private_folder(local_path(config))
     except (StoreError, OSError) as error:
-        yield problem("E006" if config.store == "local" else "W002", error)
+        yield from_error("E006" if config.store == "local" else "W002", error)

@@ -9,6 +9,7 @@ from ..core.exceptions import UncountableBody
 from ..core.rates import Rate
 from ..serving.limits import Limit, RateSpec
 from ..serving.rules import Rule
+from ..urlconf.views import arguments_of
 from .throttling import caller, first_url, throttle_rule, wait_for
 
 
@@ -39,5 +40,5 @@ def throttle(*limits: Limit | RateSpec, **options: Any) -> type[BaseThrottle]:
 
 
 def _declared_throttles(request: Any, view: Any) -> Any:
-    arguments = getattr(getattr(request.resolver_match, "func", None), "initkwargs", {})
+    arguments = arguments_of(getattr(request.resolver_match, "func", None))
     return arguments.get("throttle_classes", type(view).throttle_classes)

@@ -65,7 +65,8 @@ def charge_call(signin: SignIn, name: str) -> LoginAttempt:
     if is_exempt(signin.request) or _is_verification(signin, name):
         call = LoginAttempt(name, [])
     else:
-        call, unused = new_attempt(signin, name), {each.key for each in _unused(signin)}
+        call = new_attempt(signin, name)
+        unused = {check.key for check in _unused_checks(signin)}
         call.prepaid = [check for check in call.checks if check.key in unused]
         call.checks = [check for check in call.checks if check.key not in unused]
         if call.checks:
@@ -81,8 +82,12 @@ def accept(signin: SignIn, call: LoginAttempt, user: Any) -> None:
     # A guard with `succeeded` waits for more than the password, such as a code in the same form.
     if not any(guard.purpose == "login" and guard.succeeded for guard in signin.guards):
         # A guard finds no name in the body when it comes another way, as in Basic auth.
-        own = [each for each in signin.attempts if not each.name or _is_of(signin, each, call)]
-        _refund(signin, [call], _only_of(signin, own, _unused(signin)))
+        own = [
+            each
+            for each in signin.attempts
+            if not each.name or _is_same_account(signin, each, call)
+        ]
+        _refund(signin, [call], _unshared(signin, own, _unused_checks(signin)))
 
 
 def backend_accepted(request: HttpRequest) -> bool:
@@ -93,12 +98,12 @@ def refund_success(signin: SignIn, user: Any = None) -> None:
     """After login(), which gives the user, or after `succeeded`, which doesn't."""
     # If no guarded backend accepted a password, another backend accepted the last one.
     proved = [call for call in signin.calls if call.user] or signin.calls[-1:]
-    checks = _unused(signin) if user else [c for each in signin.attempts for c in each.checks]
     own = signin.attempts
+    checks = _unused_checks(signin) if user else [check for each in own for check in each.checks]
     if len(posted := {each.name for each in own}) > 1:  # Some may be guesses at other accounts.
         user = user or (proved and proved[-1].user) or names.owner_of_all(posted, signin.owns)
         own = [each for each in own if user and names.is_own(user, each.name, signin.owns)]
-    _refund(signin, proved, _only_of(signin, own, checks))
+    _refund(signin, proved, _unshared(signin, own, checks))
 
 
 def proved_name(signin: SignIn) -> str:
@@ -115,19 +120,19 @@ def _refund(signin: SignIn, calls: list[LoginAttempt], checks: list[Check]) -> N
             charge.refund_success(call.checks)
 
 
-def _unused(signin: SignIn) -> list[Check]:
+def _unused_checks(signin: SignIn) -> list[Check]:
     """What the guards have charged, and no call of authenticate() has used up."""
     used = {check.key for call in signin.calls for check in call.prepaid}
     return [check for each in signin.attempts for check in each.checks if check.key not in used]
 
 
-def _only_of(signin: SignIn, own: list[LoginAttempt], checks: list[Check]) -> list[Check]:
+def _unshared(signin: SignIn, own: list[LoginAttempt], checks: list[Check]) -> list[Check]:
     """Leave out each counter that a name other than the `own` ones met, such as the address's."""
     others = {check.key for each in signin.attempts if each not in own for check in each.checks}
     return [check for check in checks if check.key not in others]
 
 
-def _is_of(signin: SignIn, attempt: LoginAttempt, call: LoginAttempt) -> bool:
+def _is_same_account(signin: SignIn, attempt: LoginAttempt, call: LoginAttempt) -> bool:
     return attempt.name == call.name or names.is_own(call.user, attempt.name, signin.owns)
 
 
@@ -135,7 +140,8 @@ def _is_verification(signin: SignIn, name: str) -> bool:
     """Whether this call is the re-authentication that a verification guard has paid for."""
     user, request = signin.verifying, signin.request
     # Basic auth calls authenticate() too, and its failure is no wrong answer to the view's form.
-    is_basic = request and request.META.get("HTTP_AUTHORIZATION", "").lower().strip()[:5] == "basic"
+    header = request.META.get("HTTP_AUTHORIZATION", "") if request else ""
+    is_basic = header.strip().lower().startswith("basic")
     if user is None or signin.calls or signin.attempts or is_basic:
         return False
     return names.is_own(user, name, signin.owns)

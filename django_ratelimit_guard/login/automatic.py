@@ -60,7 +60,7 @@ class AutomaticRule(GuardRule):
 def guards_in_force(view: Any, url_names: Iterable[str], replaced: Collection[str]) -> list[Guard]:
     """What the middleware applies, given the purposes for which the site has its own guard."""
     left = [guard for guard in table.guards_of(view) if guard.purpose not in replaced]
-    if get_config().auto_guard and not is_turned_off(url_names):
+    if get_config().auto_guard and not name_turned_off(url_names):
         return left
     # Nothing is counted then, but the site's own login guard still relies on known devices.
     keep_known = [
@@ -71,9 +71,10 @@ def guards_in_force(view: Any, url_names: Iterable[str], replaced: Collection[st
     return [*keep_known, *(guard for guard in left if guard.purpose == "device")]
 
 
-def is_turned_off(url_names: Iterable[str]) -> bool:
+def name_turned_off(url_names: Iterable[str]) -> str | None:
+    """The first of these names whose entry in RULES is None."""
     entries = get_rule_map().names
-    return any(name in entries and entries[name].rule is None for name in url_names)
+    return next((name for name in url_names if name in entries and not entries[name].rule), None)
 
 
 @table.per_site

@@ -11,13 +11,13 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
-from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
 from ..conf import get_config
 from ..urlconf.routes import position_of
 from .attempts import accept, charge_call
+from .names import usual_fields
 from .recovery import way_back
 from .signin import LoginAttempt, SignIn, request_behind, signin_of
 
@@ -100,8 +100,7 @@ def _after(call: _Call | None, user: object) -> None:
 def _admit(backend: type, request: Any, credentials: dict[str, Any]) -> _Call:
     """Charge the call, unless an earlier backend has. Raises PermissionDenied to refuse it."""
     request = request_behind(request)
-    fields = "username", str(get_user_model().USERNAME_FIELD), "email", "login", "phone"
-    names = (str(credentials[each]) for each in fields if credentials.get(each) is not None)
+    names = (str(credentials[each]) for each in usual_fields() if credentials.get(each) is not None)
     name = next(filter(None, names), "")
     identity = hash((id(request), name, str(credentials["password"])))
     call = _open_call.get()

@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from django.contrib.auth import get_user_model
 from django.http import HttpRequest, HttpResponseBase
 
 from ..clients.address import is_exempt
@@ -25,10 +24,10 @@ from ..core.decisions import UNLIMITED, Decision, strictness
 from ..serving.limits import Limit, Scope
 from ..serving.rules import Rule
 from ..serving.state import RequestState
-from ..urlconf.views import inputs_if_without
+from ..urlconf.views import inputs_instead_of
 from . import attempts, challenge, devices, table
 from .backend import has_guarded_backend
-from .names import Owns
+from .names import Owns, usual_fields
 from .recovery import way_back
 from .signin import (
     Guard,
@@ -137,9 +136,9 @@ class Login(Guard):
 
     def fitted_to(self, view: Any) -> "Login":
         """A subclass often takes an email where its base class takes a username."""
-        inputs = inputs_if_without(self.fields, view)
-        usual = "username", "email", "login", "phone", get_user_model().USERNAME_FIELD
-        return replace(self, fields=[name for name in inputs if name in usual] or self.fields)
+        inputs = inputs_instead_of(self.fields, view)
+        usual = [name for name in inputs if name in usual_fields()]
+        return replace(self, fields=usual or self.fields)
 
 
 def _charge_with_challenge(
@@ -176,7 +175,7 @@ def on_logged_in(request: HttpRequest | None, user: Any, **kwargs: Any) -> None:
         guard.logged_in(user, signin)
     if hasattr(user, "get_session_auth_hash"):
         # django-otp calls login() after the password alone, and asks for the code later.
-        was = devices.entry_of(request, user)
-        owes_a_code = (was is None or was.owes_a_code) and table.owes_a_code(user)
+        earlier = devices.entry_of(request, user)
+        owes_a_code = (earlier is None or earlier.owes_a_code) and table.owes_a_code(user)
         entry = devices.after_login(user, attempts.proved_name(signin), owes_a_code)
         trust_after(request, user, entry)

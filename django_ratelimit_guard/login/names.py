@@ -18,6 +18,11 @@ Owns = Callable[[Any, str], object]
 _UNANSWERABLE = ValueError, FieldError
 
 
+def usual_fields() -> tuple[str, ...]:
+    """What the input or the credential that holds a login's name is usually called."""
+    return "username", str(get_user_model().USERNAME_FIELD), "email", "login", "phone"
+
+
 def clean(name: str) -> str:
     """As the login form cleans it. It isn't folded, because a look-alike is another account."""
     name = name.strip()

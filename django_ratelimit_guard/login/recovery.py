@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 
 from ..core.callables import lineage
-from ..urlconf.routes import OUR_MIDDLEWARE, Route, all_routes, middleware_position, view_class
+from ..urlconf.routes import Route, all_routes, has_our_middleware, view_class
 from . import table
 from .resets import Reset, ResetFinish
 
@@ -47,5 +47,5 @@ def _makes_known(route: Route) -> bool | None:
     if "django_ratelimit_guard.auth.TrustDeviceMixin" in lineage(view_class(route.view)):
         return True
     if any(isinstance(guard, ResetFinish) for guard in table.guards_of(route.view)):
-        return middleware_position(OUR_MIDDLEWARE) is not None
+        return has_our_middleware()
     return None

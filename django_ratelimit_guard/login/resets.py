@@ -36,6 +36,10 @@ class Reset(Guard):
     is_form: bool = False  # The refusal of a login may link to it.
 
     @property
+    def fields(self) -> Sequence[str]:
+        return [self.field] if self.field else []
+
+    @property
     def limits(self) -> Sequence[Limit]:
         own = [limit for role, limit in reset_limits().items() if self.field or role == "address"]
         return [*own, *mail_limits().values()] if self.mixin else own

@@ -45,7 +45,7 @@ class Row:
         needs: Sequence[str] = (),
     ) -> None:
         self.view, self.action, self.form, self.needs = view, action, form, needs
-        self.guards = tuple(_forgiving(guard, view) for guard in guards)
+        self.guards = tuple(_catching_errors(guard, view) for guard in guards)
 
     def __repr__(self) -> str:
         return f"{self.view}.{self.action}" if self.action else self.view
@@ -113,7 +113,7 @@ def problems() -> list[str]:
 def owes_a_code(user: Any) -> bool:
     """Whether the user has a second factor that this login has not asked for."""
     askers = [module.owes_a_code for module in _modules() if hasattr(module, "owes_a_code")]
-    return any(_forgive(ask, ask.__module__, False)(user) for ask in askers)
+    return any(_or_default(ask, ask.__module__, False)(user) for ask in askers)
 
 
 @cache
@@ -177,18 +177,18 @@ def _mro(cls: Any) -> tuple[type, ...]:
     return getattr(cls, "__mro__", ())
 
 
-def _forgiving(guard: Guard, view: str) -> Guard:
+def _catching_errors(guard: Guard, view: str) -> Guard:
     """The same guard, but where a function of it raises, the try counts and there is no 500."""
     values = {field.name: getattr(guard, field.name) for field in fields(guard)}
     functions = {name: f for name, f in values.items() if callable(f) and not isinstance(f, type)}
     safe: dict[str, Any] = {
-        name: _forgive(function, view, True if name == "when" else None)
+        name: _or_default(function, view, True if name == "when" else None)
         for name, function in functions.items()
     }
     return replace(guard, **safe)
 
 
-def _forgive(function: Callable[..., Any], view: str, default: object) -> Callable[..., Any]:
+def _or_default(function: Callable[..., Any], view: str, default: object) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any) -> Any:
         try:

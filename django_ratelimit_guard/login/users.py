@@ -8,8 +8,7 @@ from django.http import HttpRequest
 
 from ..clients.bodies import read_field
 from ..core.callables import lineage
-from ..urlconf.routes import view_class
-from ..urlconf.views import arguments_of, is_api_view
+from ..urlconf.views import instance_of, is_api_view
 
 _SESSION = "rest_framework.authentication.SessionAuthentication"
 BASIC_AUTH = "rest_framework.authentication.BasicAuthentication"
@@ -23,7 +22,7 @@ def current_user(request: Any) -> Any:
     from rest_framework.exceptions import APIException
 
     read_field(request, "")  # This keeps the body for the view, or refuses one that is too large.
-    instance = view_class(view)(**arguments_of(view))
+    instance = instance_of(view)
     instance.action_map = getattr(view, "actions", {})
     instance.setup(request)
     api_request = instance.initialize_request(copy(request))

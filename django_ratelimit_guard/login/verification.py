@@ -91,7 +91,8 @@ class Verification(Guard):
         elif hasattr(user, "get_username") and hasattr(user, "is_authenticated"):
             who = user_part(user)
         else:
-            who = USER, str(getattr(user, "pk", user)), str(getattr(user, "pk", user))
+            pk = str(getattr(user, "pk", user))
+            who = USER, pk, pk
         source = "known devices" if entry and not entry.owes_a_code else "other devices"
         # Beside a login, these limits' headers would tell a stranger that the account exists.
         quiet = bool(signin_of(request).attempts)

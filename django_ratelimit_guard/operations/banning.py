@@ -10,7 +10,7 @@ from ..conf import get_config
 from ..core.labels import printable
 from ..core.networks import Network, parse_network, spell
 from ..core.rates import Duration
-from .rulings import enact, end, in_force, require_overrides
+from .rulings import add_ruling, end_rulings, in_force, require_overrides
 from .subjects import overrides_of
 
 
@@ -23,7 +23,7 @@ def ban(value: object, duration: Duration | None = None, reason: str = "") -> No
 def lift(value: object, name: str | None = None) -> int:
     """End this value's ban and overrides, or only its override on one limit. Returns how many."""
     require_overrides()
-    return end(rulings_on(value, name), actor="lift()")
+    return end_rulings(rulings_on(value, name), actor="lift()")
 
 
 def network_of(value: object) -> Network:
@@ -44,7 +44,7 @@ def network_of(value: object) -> Network:
 
 
 def add_ban(network: Network, duration: Duration | None, reason: str, *, actor: str) -> Any:
-    return enact(bans_of(network), duration, reason, actor, network=spell(network))
+    return add_ruling(bans_of(network), duration, reason, actor, network=spell(network))
 
 
 def rulings_on(value: object, name: str | None) -> "list[QuerySet[Any]]":

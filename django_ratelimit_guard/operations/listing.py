@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from math import inf
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 from django.utils.translation import gettext_lazy as _
@@ -116,7 +116,7 @@ def _live(record: Record, now: int, in_fallback: bool) -> LiveCounter | None:
         wait = 0
     state = OPEN if not wait else WOULD_BLOCK if policy.shadow else BLOCKED
     refused = stored.refused_at(now)
-    retry_after, reset_after = -(-wait // 1000), -(-max(wait, ends - now) // 1000)
+    retry_after, reset_after = ceil(wait / 1000), ceil(max(wait, ends - now) / 1000)
     return LiveCounter(
         key, label, policy, state, used, refused, retry_after, reset_after, in_fallback
     )

@@ -7,8 +7,10 @@ from django.utils.translation import gettext
 from ..clients.keys import EXACT, digest
 from ..core.counters import Policy
 from ..core.labels import labelled_parts, parts_of
-from ..core.rates import MONTH
+from ..core.rates import MONTH, Rate
 from ..core.waits import in_words
+
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Name(NamedTuple):
@@ -34,7 +36,7 @@ def names_in(key: str, label: str) -> list[Name]:
     if label and not all(text for _, text in parts):  # The label is that of a search, or was cut.
         return [Name(parts_of(key), label)]
     return [
-        Name([part], gettext("Everyone") if part == everyone() else text) for part, text in parts
+        Name([part], gettext("Everyone") if part == global_hash() else text) for part, text in parts
     ]
 
 
@@ -49,11 +51,24 @@ def limit_in_words(title: str) -> str:
 
 def rate_in_words(policy: Policy) -> str:
     if not policy.cost:  # This is how a stored policy marks concurrency slots.
-        return gettext("%(number)s at once") % {"number": policy.number}
+        return slots_in_words(policy.number)
     if (seconds := window_of(policy)) is None:
         return gettext("%(number)s per month") % {"number": policy.number}
     window = in_words(seconds)
     return gettext("%(number)s in %(window)s") % {"number": policy.number, "window": window}
+
+
+def rate_as_written(rate: Rate) -> str:
+    """The rate in its largest whole unit, such as "5/15m"."""
+    if rate.is_month:
+        return str(rate)
+    unit = next(unit for unit, seconds in _UNITS.items() if rate.seconds % seconds == 0)
+    amount = rate.seconds // _UNITS[unit]
+    return f"{rate.number}/{amount if amount > 1 else ''}{unit}"
+
+
+def slots_in_words(number: int) -> str:
+    return gettext("%(number)s at once") % {"number": number}
 
 
 def window_of(policy: Policy) -> int | None:
@@ -61,6 +76,6 @@ def window_of(policy: Policy) -> int | None:
     return None if policy.period == MONTH * 1000 else policy.period // 1000
 
 
-def everyone() -> str:
+def global_hash() -> str:
     """The hash that stands for the key "global"."""
     return digest(EXACT, "*")

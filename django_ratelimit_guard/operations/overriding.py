@@ -7,7 +7,7 @@ from ..core.rates import Duration, RateLike
 from ..serving.limits import Who
 from ..serving.overrides import ANY_PERIOD
 from .plans import Plan, limits_named, plan_for
-from .rulings import enact, in_force, require_overrides
+from .rulings import add_ruling, in_force, require_overrides
 from .subjects import Subject, subject_of
 
 
@@ -32,7 +32,7 @@ def add_override(
         earlier = earlier.filter(replaces__in=[plan.replaces, ANY_PERIOD])
     # The names are compared here, because MySQL doesn't tell "API" from "api".
     replaced = earlier.filter(pk__in=[row.pk for row in earlier if row.name == name])
-    return enact(
+    return add_ruling(
         replaced,
         duration,
         reason,
@@ -48,4 +48,5 @@ def add_override(
 
 
 def secret_key_mark() -> str:
+    """A hash that changes with SECRET_KEY, and so tells which key an override was made with."""
     return digest(EXACT, "SECRET_KEY")

@@ -20,7 +20,7 @@ from ..login.verification import verify_limits
 from ..serving.limits import Limit
 from ..serving.overrides import ANY_PERIOD, SLOTS, period_of
 from ..serving.rulemap import get_rule_map
-from .subjects import several_keys
+from .subjects import several_keys_error
 
 
 class Plan(NamedTuple):
@@ -62,7 +62,7 @@ def limits_of_counter(limits: list[Limit], period: int) -> list[Limit]:
     keys = {limit.key.identity: limit.key for limit in limits}
     # A counter's hashes tell the kinds of its key, but not which header or function gave them.
     if len({key.kinds for key in keys.values()}) < len(keys):
-        raise several_keys(limits)
+        raise several_keys_error(limits)
     own = {limit.key.identity for limit in limits if period_of(limit, limit.rate) == period}
     return [limit for limit in limits if limit.key.identity in (own or keys)]
 

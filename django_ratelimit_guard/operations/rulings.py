@@ -14,12 +14,13 @@ from django.utils.translation import gettext, ngettext
 from ..clients.keys import ADDRESS, digest
 from ..conf import get_config, logger
 from ..core.labels import MAX_LABEL, printable
-from ..core.rates import MONTH, Duration, Rate, parse_duration
+from ..core.rates import Duration, Rate, parse_duration
 from ..engine.audit_rows import entries
 from ..engine.clock import clock
 from ..engine.rulings import get_rulings, rows_of
 from ..stores.connections import read_committed
 from ..transactions import after_transaction, alias_for
+from .names import rate_as_written
 
 MAX_IN_FORCE = 100_000
 NEVER = 2**62
@@ -51,7 +52,7 @@ def expiry_after(duration: Duration | None) -> int:
     return NEVER if duration is None else clock() + parse_duration(duration) * 1000
 
 
-def enact(
+def add_ruling(
     replaced: "QuerySet[Any]", duration: Duration | None, reason: str, actor: str, **columns: Any
 ) -> Any:
     """Add a ban or an override, in place of these others, and return its row."""
@@ -71,7 +72,7 @@ def enact(
     return row
 
 
-def end(groups: "list[QuerySet[Any]]", actor: str, reason: str = "") -> int:
+def end_rulings(groups: "list[QuerySet[Any]]", actor: str, reason: str = "") -> int:
     """End these bans and overrides, and return how many there were."""
     if not any(group.exists() for group in groups):
         return 0
@@ -83,7 +84,7 @@ def end(groups: "list[QuerySet[Any]]", actor: str, reason: str = "") -> int:
     return len(rows)
 
 
-def count_in_words(count: int) -> str:
+def ended_in_words(count: int) -> str:
     if not count:
         return gettext("There was nothing to end.")
     sentence = ngettext(
@@ -102,17 +103,13 @@ def prune_rulings(dry_run: bool) -> int:
         return ended("Ban").delete()[0] + ended("Override").delete()[0]
 
 
-def terms_of(override: Any) -> str:
+def rate_of(override: Any) -> str:
     """An override's rate, as override() takes it."""
     if override.number is None:
         return "exempt"
     if not override.seconds:
         return str(override.number)
-    for unit, seconds in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if override.seconds != MONTH and not override.seconds % seconds:
-            amount = override.seconds // seconds
-            return f"{override.number}/{amount if amount > 1 else ''}{unit}"
-    return str(Rate(override.number, override.seconds))
+    return rate_as_written(Rate(override.number, override.seconds))
 
 
 @contextmanager
@@ -163,11 +160,13 @@ def _record(rows: list[Any], actions: dict[str, str], actor: str, reason: str) -
             label = row.network if config.labels else ""
         else:
             key, name, label = row.client, row.name, row.label
-            why = _one_line(f"{terms_of(row)}: {reason}" if reason else terms_of(row))
+            why = _one_line(f"{rate_of(row)}: {reason}" if reason else rate_of(row))
         facts = {"actor": actor, "reason": why}
         logger.info(
             "%s: %s %s.",
-            *(actor, action.replace("_", " "), label or "a client"),
+            actor,
+            action.replace("_", " "),
+            label or "a client",
             extra={"event": action, "limit_name": name, "client": label, **facts},
         )
         added.append(

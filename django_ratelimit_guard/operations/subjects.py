@@ -33,11 +33,11 @@ def _key_for(value: Who, limits: list[Limit]) -> Key:
             # Both of these keys read an address as an address, and no other key does.
             keys = [key for key in keys if key.kinds in ((ADDRESS,), (USER,))][:1] or keys
     if len(keys) > 1:
-        raise several_keys(limits)
+        raise several_keys_error(limits)
     return keys[0]
 
 
-def several_keys(limits: list[Limit]) -> ValueError:
+def several_keys_error(limits: list[Limit]) -> ValueError:
     problem = gettext(
         "“%(name)s” counts by several keys (%(keys)s), so it is unclear which one is meant. "
         "Give those limits names of their own."

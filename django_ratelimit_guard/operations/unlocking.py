@@ -15,7 +15,7 @@ from ..engine.engine import get_engine
 from ..serving.limits import public_name
 from ..signals import notify, unlocked
 from .listing import BLOCKED, Listing, LiveCounter
-from .names import client_in_words, everyone, limit_in_words
+from .names import client_in_words, global_hash, limit_in_words
 from .search import Search
 
 _BATCH = 500
@@ -109,7 +109,7 @@ def related_blocks(keys: Collection[str], blocked: Iterable[LiveCounter]) -> lis
 
     Its keys name its other values: a username's tries, for one, name the address they came from.
     """
-    theirs = {everyone()}.union(*map(parts_of, keys))
+    theirs = {global_hash()}.union(*map(parts_of, keys))
     return [
         each for each in blocked if each.key not in keys and theirs.issuperset(parts_of(each.key))
     ]
@@ -146,7 +146,7 @@ def still_blocking(cleared: Collection[str], seconds: float = inf) -> list[str]:
     return sentences
 
 
-def count_in_words(count: int) -> str:
+def cleared_in_words(count: int) -> str:
     if not count:
         return gettext("There was nothing to unlock.")
     sentence = ngettext("Cleared %(count)d counter.", "Cleared %(count)d counters.", count)
@@ -164,7 +164,9 @@ def _record(count: int, key: str, title: str, label: str, actor: str) -> None:
     label = label if engine.config.labels else ""
     logger.info(
         "%s cleared %d counter(s) of %s.",
-        *(actor or "unlock()", count, label or "a client"),
+        actor or "unlock()",
+        count,
+        label or "a client",
         extra={
             "event": "unlocked",
             "limit_name": title,

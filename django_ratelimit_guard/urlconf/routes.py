@@ -32,6 +32,10 @@ def view_class(view: object) -> Any:
     return getattr(view, "view_class", None) or getattr(view, "cls", None)
 
 
+def has_our_middleware() -> bool:
+    return middleware_position(OUR_MIDDLEWARE) is not None
+
+
 def middleware_position(base: str) -> int | None:
     return position_of(base, settings.MIDDLEWARE)
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 from django.utils.module_loading import import_string
@@ -25,6 +24,11 @@ def arguments_of(view: Any) -> dict[str, Any]:
     return getattr(view, "view_initkwargs", getattr(view, "initkwargs", {}))
 
 
+def instance_of(view: Any) -> Any:
+    """A new instance of the view's class, as as_view() makes one for each request."""
+    return view_class(view)(**arguments_of(view))
+
+
 def option_of(view: Any, name: str) -> Any:
     return arguments_of(view).get(name, getattr(view_class(view), name, None))
 
@@ -42,12 +46,13 @@ def form_of(view: Any) -> Any:
     return next((form for form in forms if isinstance(form, type)), None)
 
 
-def inputs_if_without(fields: Collection[str], view: Any) -> list[str]:
-    """The inputs of the view's form or serializer, if it has one, and that lacks these fields."""
-    with suppress(Exception):  # It has neither, or can't make it without a request.
-        if inputs := _inputs_if_in_doubt(fields, view):
-            return [] if any(field in inputs for field in fields) else inputs
-    return []
+def inputs_instead_of(fields: Collection[str], view: Any) -> list[str]:
+    """If the view's form or serializer has none of these fields, the inputs that it does have."""
+    try:
+        inputs = _inputs_of(view, fields)
+    except Exception:  # The view has neither, or can't make it without a request.
+        return []
+    return [] if any(field in inputs for field in fields) else inputs
 
 
 def is_api_view(view: Any) -> bool:
@@ -80,20 +85,20 @@ def runs_before_view(rule: Rule, request: Any) -> bool:
     return any(each.rule is rule for function in entered for each in decorations_of(function))
 
 
-def _inputs_if_in_doubt(fields: Collection[str], view: Any) -> list[str]:
+def _inputs_of(view: Any, wanted: Collection[str]) -> list[str]:
     if _is_admin_login(view):
         form = form_of(view) or import_string("django.contrib.auth.forms.AuthenticationForm")
         prefix = None
     else:
-        instance = view_class(view)(**arguments_of(view))
+        instance = instance_of(view)
         if is_api_view(view):
             get_class = getattr(instance, "get_serializer_class", None)
             return list((get_class() if get_class else instance.serializer_class)().fields)
         form, prefix = instance.get_form_class(), instance.get_prefix()
-    # We make a form only when in doubt, because it may add fields, and may query, as it is made.
-    if prefix or form.prefix or not any(field in form.base_fields for field in fields):
+    # Making a form may run queries, so we do it only when its class doesn't show a wanted input.
+    if prefix or form.prefix or not any(field in form.base_fields for field in wanted):
         return [each.html_name for each in form(prefix=prefix)]
-    return []
+    return list(form.base_fields)
 
 
 def _actions(view: Any) -> Collection[str]:

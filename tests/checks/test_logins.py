@@ -116,7 +116,7 @@ def test_auto_guard_leaves_only_what_is_turned_off(configure, serve):
     assert found(deploy=True) == []
     for name, code in [("login", "W003"), ("password_reset", "W004"), ("password_change", "W019")]:
         configure(RULES={name: None})
-        assert_only(code, f"None under {name!r}", deploy=True)
+        assert_only(code, f"RULES[{name!r}] is None", deploy=True)
 
 
 def test_basic_auth_anywhere_is_named_once_under_auto_guard(configure, serve, settings):

@@ -13,7 +13,7 @@ from ..table import Row
 from ..verification import KeepKnown, Verification
 from . import allauth_guards as guards
 from . import allauth_state as state
-from .allauth_guards import CHANGED, STEP_DONE, WAS_RESET, account_settings, heard
+from .allauth_guards import CHANGED, STEP_DONE, WAS_RESET, account_settings, sent_signal
 
 
 def _has_input(request: HttpRequest, header: str = "") -> bool:
@@ -44,7 +44,9 @@ def _login(view: str, **options: Any) -> Row:
 
 
 def _password_again(view: str, **options: Any) -> Row:
-    guard = Verification(user=state.signed_in_user, succeeded=partial(heard, STEP_DONE), **options)
+    guard = Verification(
+        user=state.signed_in_user, succeeded=partial(sent_signal, STEP_DONE), **options
+    )
     return Row(view, guard, needs=[STEP_DONE])
 
 
@@ -77,7 +79,7 @@ def _reset(view: str, mixin: type, is_form: bool = False) -> Row:
 
 
 def _reset_finish(view: str) -> Row:
-    guard = ResetFinish(user=guards.user_of_reset, succeeded=partial(heard, WAS_RESET))
+    guard = ResetFinish(user=guards.user_of_reset, succeeded=partial(sent_signal, WAS_RESET))
     return Row(view, guard, needs=[WAS_RESET, guards.TO_USER_PK])
 
 
@@ -85,7 +87,7 @@ def _second_factor(view: str, user: Any, when: Any, **options: Any) -> Row:
     def checks(secret: str, request: HttpRequest) -> bool:
         return when(request) and guards.may_be_code_of_kind(secret, request)
 
-    code = partial(Verification, user=user, succeeded=partial(heard, STEP_DONE), **options)
+    code = partial(Verification, user=user, succeeded=partial(sent_signal, STEP_DONE), **options)
     codes = [code(secret=each, when=partial(checks, each)) for each in ("totp", "recovery-code")]
     return Row(view, *codes, needs=[STEP_DONE, *state.SECOND_FACTOR_NEEDS])
 

@@ -37,14 +37,14 @@ def listen() -> None:
             resolve_name(signal).connect(_note_signal)
 
 
-def heard(signal: str, request: HttpRequest, response: Any) -> bool:
+def sent_signal(signal: str, request: HttpRequest, response: Any) -> bool:
     """Whether the view has sent this signal."""
-    return resolve_name(signal) in vars(request).get("_ratelimit_heard", ())
+    return resolve_name(signal) in vars(request).get("_ratelimit_signals", ())
 
 
 def _note_signal(signal: Any, request: Any = None, **kwargs: Any) -> None:
     if request is not None:
-        vars(request).setdefault("_ratelimit_heard", set()).add(signal)
+        vars(request).setdefault("_ratelimit_signals", set()).add(signal)
 
 
 def clean_name(field: str, value: str) -> str:
@@ -75,12 +75,12 @@ def password_was_not_wrong(request: HttpRequest, response: Any) -> bool:
         return bool(form.has_error(NON_FIELD_ERRORS, throttled))
     # The headless API answers 409 to the right password of someone who is signed in already.
     is_throttled = response.status_code == 400 and f'"code": "{throttled}"' in response.text
-    return is_throttled or response.status_code == 409 or heard(STEP_DONE, request, response)
+    return is_throttled or response.status_code == 409 or sent_signal(STEP_DONE, request, response)
 
 
 def old_password_was_right(field: str, request: HttpRequest, response: Any) -> bool:
     """Each kind of client is told of errors differently, so after a refusal we check it again."""
-    if heard(CHANGED, request, response):
+    if sent_signal(CHANGED, request, response):
         return True
     user = state.signed_in_user(request)
     return check_password(read_field(request, field), user.password)
@@ -108,11 +108,11 @@ class SentCodeGuard(Verification):
         return super().before(request, signin)
 
     def user_of(self, request: HttpRequest) -> Any:
-        sent = _sent(request)
+        sent = _sent_code(request)
         return sent.user if sent and not sent.by_anyone else None
 
     def checks(self, request: HttpRequest) -> list[Check]:
-        if not ((sent := _sent(request)) and sent.by_anyone):
+        if not ((sent := _sent_code(request)) and sent.by_anyone):
             return super().checks(request)
         # Counted per user, a stranger's guesses would spend the owner's day.
         return [
@@ -123,12 +123,12 @@ class SentCodeGuard(Verification):
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
         is_get = request.method == "GET"
         guess = request.headers.get(self.header, "") if is_get else read_field(request, self.field)
-        if (sent := _sent(request)) and sent.is_right(guess):
+        if (sent := _sent_code(request)) and sent.is_right(guess):
             signin.refund(signin.notes[self].checks)
         super().after(request, response, signin)
 
 
-def _sent(request: HttpRequest) -> state.SentCode | None:
+def _sent_code(request: HttpRequest) -> state.SentCode | None:
     return vars(request).get("_ratelimit_code")
 
 
@@ -159,12 +159,13 @@ class CountApiMails:
 
 def count_allauth_mails(form: Any, request: HttpRequest) -> None:
     """The form mails each of its `users`. With none, it mails that there is no such account."""
-    save, groups = form.save, [[user] for user in form.users] or [[]]
+    save, users = form.save, list(form.users)
 
     def save_counted(*args: Any, **kwargs: Any) -> str:
         email: str = form.cleaned_data["email"]
-        for form.users in groups:
-            with counted_mail(request, email, next(iter(form.users), None)) as may_send:
+        for user in users or [None]:
+            form.users = [user] if user else []
+            with counted_mail(request, email, user) as may_send:
                 if may_send:
                     save(*args, **kwargs)
         return email

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from django.contrib.auth import SESSION_KEY, get_user_model
 from django.http import HttpRequest
 
+from ...urlconf.views import arguments_of
+
 _FLOWS = "allauth.account.internal.flows"
 _UNSTASH_LOGIN = "allauth.account.internal.stagekit.unstash_login"
 _STAGES = "allauth.account.stages.LoginStageController"
@@ -126,7 +128,7 @@ def _pending_login(request: HttpRequest) -> Any:
 
 
 def _is_from_app(request: Any) -> bool:
-    return bool(getattr(request.resolver_match.func, "view_initkwargs", {}).get("client") == "app")
+    return bool(arguments_of(request.resolver_match.func).get("client") == "app")
 
 
 def _session(request: HttpRequest) -> Any:

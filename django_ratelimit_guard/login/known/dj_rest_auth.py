@@ -16,7 +16,7 @@ from ..resets import Reset
 from ..table import Row
 from ..verification import KeepKnown, Verification
 from .allauth_guards import count_allauth_mails
-from .drf import errors_of, gave_token, passed_or_throttled, unless_wrong
+from .drf import errors_of, gave_token, ignoring_errors_in, passed_or_throttled
 
 _USER_OF_TOKEN = "dj_rest_auth.mfa.utils.verify_ephemeral_token"
 
@@ -58,7 +58,7 @@ def _user_of_token(request: HttpRequest) -> Any:
 def rows() -> list[Row]:
     views = "dj_rest_auth.views"
     login = Login(fields=["username", "email"], succeeded=_password_was_right)
-    change = Verification(succeeded=unless_wrong("new_password1", "new_password2"))
+    change = Verification(succeeded=ignoring_errors_in("new_password1", "new_password2"))
     options = import_string("dj_rest_auth.app_settings.api_settings")
     is_stock = options.PASSWORD_CHANGE_SERIALIZER.__module__ == "dj_rest_auth.serializers"
     if is_stock and not options.OLD_PASSWORD_FIELD_ENABLED:
@@ -81,7 +81,10 @@ def mfa_rows() -> list[Row]:
     second_step = Verification(secret="code", user=_user_of_token, succeeded=passed_or_throttled)
     return [
         Row(f"{views}.MFAVerifyView", second_step, needs=[_USER_OF_TOKEN]),
-        Row(f"{views}.TOTPDeactivateView", Verification(secret="code", succeeded=unless_wrong())),
+        Row(
+            f"{views}.TOTPDeactivateView",
+            Verification(secret="code", succeeded=ignoring_errors_in()),
+        ),
     ]
 
 

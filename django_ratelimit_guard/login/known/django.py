@@ -4,6 +4,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from ...urlconf.views import instance_of
 from ..attempts import backend_accepted
 from ..guards import Login
 from ..mails import count_mails
@@ -59,7 +60,7 @@ def _old_password_was_right(request: HttpRequest, response: Any) -> bool:
     return password_changed(request)
 
 
-def is_signed_in(request: HttpRequest) -> bool:
+def _is_signed_in(request: HttpRequest) -> bool:
     return request.user.is_authenticated
 
 
@@ -74,10 +75,10 @@ class _CountMails:
 
 def _user_of_link(request: Any) -> Any:
     match = request.resolver_match
-    return match.func.view_class(**match.func.view_initkwargs).get_user(match.kwargs["uidb64"])
+    return instance_of(match.func).get_user(match.kwargs["uidb64"])
 
 
-PASSWORD_CHANGE = Verification(when=is_signed_in, succeeded=_old_password_was_right)
+PASSWORD_CHANGE = Verification(when=_is_signed_in, succeeded=_old_password_was_right)
 RESET = Reset(mixin=_CountMails, is_form=True)
 
 

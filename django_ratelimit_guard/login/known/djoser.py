@@ -11,7 +11,7 @@ from ..mails import counted_mail
 from ..resets import Reset
 from ..table import Row
 from ..verification import Verification
-from .drf import gave_token, unless_wrong
+from .drf import gave_token, ignoring_errors_in
 
 
 class _CountMails:
@@ -39,7 +39,7 @@ class _CountMails:
 def rows() -> list[Row]:
     users, field = "djoser.views.UserViewSet", import_string("djoser.conf.settings").LOGIN_FIELD
     new = [f"{again}new_{name}" for again in ("", "re_") for name in ("password", field)]
-    succeeded = unless_wrong(*new)
+    succeeded = ignoring_errors_in(*new)
     change, deletion = (
         Verification(succeeded=succeeded, methods=[method]) for method in ("POST", "DELETE")
     )

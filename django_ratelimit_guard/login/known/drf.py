@@ -42,7 +42,7 @@ def errors_of(response: Any) -> dict[str, Any]:
     return data if response.status_code == 400 and isinstance(data, dict) else {}
 
 
-def unless_wrong(*other_fields: str) -> Callable[[HttpRequest, Any], bool]:
+def ignoring_errors_in(*other_fields: str) -> Callable[[HttpRequest, Any], bool]:
     """`succeeded` for a signed-in user's view, where errors in these other fields are free."""
 
     def succeeded(request: HttpRequest, response: Any) -> bool:

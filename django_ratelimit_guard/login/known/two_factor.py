@@ -6,6 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from ...urlconf.views import instance_of
 from ..guards import Login
 from ..table import Row
 from ..verification import Verification
@@ -16,8 +17,7 @@ _STORAGE = "formtools.wizard.storage.get_storage"
 
 def _wizard(request: Any) -> Any:
     """An instance of the view, set up as far as its dispatch() does before it handles a POST."""
-    view = request.resolver_match.func
-    wizard = view.view_class(**view.view_initkwargs)
+    wizard = instance_of(request.resolver_match.func)
     wizard.setup(request)
     wizard.prefix = wizard.get_prefix(request)
     wizard.storage = resolve_name(_STORAGE)(wizard.storage_name, wizard.prefix, request, None)

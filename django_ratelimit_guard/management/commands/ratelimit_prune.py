@@ -6,7 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser
 from django.db import Error as DatabaseError
 from django.db import reset_queries
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext, ngettext_lazy
 
 from ...engine.attacks import expired_summaries
 from ...engine.audit_rows import expired_entries
@@ -17,6 +17,35 @@ from ...stores.batches import delete_in_batches
 from ..base import GuardCommand
 
 _MAX_BATCH = 1_000_000
+
+_DELETED = {
+    "counters": ngettext_lazy(
+        "Deleted %(count)d expired counter.", "Deleted %(count)d expired counters.", "count"
+    ),
+    "rulings": ngettext_lazy(
+        "Deleted %(count)d ended ban or override.",
+        "Deleted %(count)d ended bans or overrides.",
+        "count",
+    ),
+    "audit": ngettext_lazy(
+        "Deleted %(count)d old audit row.", "Deleted %(count)d old audit rows.", "count"
+    ),
+}
+_WOULD_DELETE = {
+    "counters": ngettext_lazy(
+        "Would delete %(count)d expired counter.",
+        "Would delete %(count)d expired counters.",
+        "count",
+    ),
+    "rulings": ngettext_lazy(
+        "Would delete %(count)d ended ban or override.",
+        "Would delete %(count)d ended bans or overrides.",
+        "count",
+    ),
+    "audit": ngettext_lazy(
+        "Would delete %(count)d old audit row.", "Would delete %(count)d old audit rows.", "count"
+    ),
+}
 
 
 class Command(GuardCommand):
@@ -33,44 +62,23 @@ class Command(GuardCommand):
         if not 1 <= size <= _MAX_BATCH:
             raise CommandError(f"--batch-size is {size}. Use 1 to {_MAX_BATCH}.")
         engine, now = get_engine(), clock()
+        words = _WOULD_DELETE if dry_run else _DELETED
         if engine.config.store == "redis":
             self.say(gettext("On Redis, keys expire by themselves."))
         counters = sum(
             store.count_expired(now) if dry_run else sum(self._watched(store.prune(now, size)))
             for store in engine.stores()
         )
-        if dry_run:
-            words = ngettext(
-                "Would delete %(count)d expired counter.",
-                "Would delete %(count)d expired counters.",
-                counters,
-            )
-        else:
-            words = ngettext(
-                "Deleted %(count)d expired counter.",
-                "Deleted %(count)d expired counters.",
-                counters,
-            )
-        self.say(words % {"count": counters})
+        self.say(words["counters"] % {"count": counters})
         if engine.config.overrides:
-            self.say(_rulings_in_words(prune_rulings(dry_run), dry_run))
+            self.say(words["rulings"] % {"count": prune_rulings(dry_run)})
 
         # A site with no audit log need not have its table, or any database.
         excused = (DatabaseError, ImproperlyConfigured) if engine.config.audit == "off" else ()
         with suppress(*excused):
             old = expired_entries(engine.config)
             rows = old.count() if dry_run else sum(self._watched(delete_in_batches(old, size)))
-            if dry_run:
-                words = ngettext(
-                    "Would delete %(count)d old audit row.",
-                    "Would delete %(count)d old audit rows.",
-                    rows,
-                )
-            else:
-                words = ngettext(
-                    "Deleted %(count)d old audit row.", "Deleted %(count)d old audit rows.", rows
-                )
-            self.say(words % {"count": rows})
+            self.say(words["audit"] % {"count": rows})
             if not dry_run:
                 expired_summaries(now).delete()
 
@@ -87,19 +95,3 @@ class Command(GuardCommand):
                 self.stdout.flush()
         if line:
             self.stdout.write(" " * len(line), ending="\r")
-
-
-def _rulings_in_words(count: int, dry_run: bool) -> str:
-    if dry_run:
-        words = ngettext(
-            "Would delete %(count)d ended ban or override.",
-            "Would delete %(count)d ended bans or overrides.",
-            count,
-        )
-    else:
-        words = ngettext(
-            "Deleted %(count)d ended ban or override.",
-            "Deleted %(count)d ended bans or overrides.",
-            count,
-        )
-    return words % {"count": count}

@@ -7,13 +7,12 @@ from django.utils.translation import gettext
 
 from ...checks.coverage import AUTO, Coverage, route_coverage
 from ...login.signin import Guard
+from ...operations.names import rate_as_written, slots_in_words
 from ...serving.concurrency import Concurrency
 from ...serving.limits import Limit
 from ...serving.rules import Rule
 from ...urlconf.throttles import Throttle, throttles_of
 from ..base import GuardCommand
-
-_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Command(GuardCommand):
@@ -78,13 +77,9 @@ def _describe_throttle(found: Throttle) -> Iterator[dict[str, Any]]:
 def _rate(limit: Limit) -> str | None:
     if callable(limit.rate):
         return None
-    number, seconds = limit.rate[:2]
     if isinstance(limit, Concurrency):
-        return gettext("%(count)d at once") % {"count": number}
-    if limit.rate.is_month:
-        return f"{number}/month"
-    unit = next(unit for unit, length in _UNITS.items() if seconds % length == 0)
-    return f"{number}/{seconds // _UNITS[unit]}{unit}".replace(f"/1{unit}", f"/{unit}")
+        return slots_in_words(limit.rate.number)
+    return rate_as_written(limit.rate)
 
 
 def _rows(route: dict[str, Any]) -> Iterator[list[str]]:

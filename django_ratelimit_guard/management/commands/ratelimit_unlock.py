@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ...operations.search import Search
-from ...operations.unlocking import count_in_words, still_blocking, unlock_found
+from ...operations.unlocking import cleared_in_words, still_blocking, unlock_found
 from ..base import GuardCommand
 
 
@@ -21,7 +21,7 @@ class Command(GuardCommand):
             raise CommandError("Give either a username, address or key value, or --all.")
         search = None if options["all"] else Search.of(value)
         cleared = unlock_found(search, options["name"], actor="ratelimit_unlock", value=value)
-        self.say(count_in_words(len(cleared)))
+        self.say(cleared_in_words(len(cleared)))
         if search and self.verbosity:
             for sentence in still_blocking(cleared):
                 self.say(sentence)
