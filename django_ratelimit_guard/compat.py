@@ -70,7 +70,7 @@ def is_ratelimited(
     increment: bool = False,
 ) -> bool:
     """Whether more requests have been counted than the rate allows."""
-    if increment:  # The decision tells, so we needn't read the tally of refusals.
+    if increment:  # The decision is the answer, so we needn't read the tally of refusals.
         return not outside_event_loop(_Quota(group, fn, key, rate, method).ask, request, True)[0]
     usage = get_usage(request, group, fn, key, rate, method)
     return bool(usage and usage["should_limit"])
@@ -115,7 +115,7 @@ class _Quota(Rule):
         is_path = isinstance(rate, str) and "." in rate and "/" not in rate
         self.rate = rate if rate is None or is_path or callable(rate) else _to_rate(rate)
         self.read_key, self.may_block = _reader(key), True
-        self.number = 0  # The last rate's, for get_usage(), which builds a _Quota for each call.
+        self.number = 0  # get_usage() reads this after ask(), on a _Quota of its own.
 
     def decide(self, request: Any, state: RequestState, scope: Scope) -> None:
         decision, _ = self.ask(request, True)
@@ -182,7 +182,7 @@ def _reader(key: _Key) -> Callable[[str, Any], keys.Part | None]:
 
 def _call(key: _Key, group: str, request: HttpRequest) -> keys.Part:
     value = _imported(key)(group, request)
-    # We mask it, as django-ratelimit stores nothing readable. There, "" is one shared counter.
+    # As in django-ratelimit, nothing readable is stored, and empty values share one counter.
     return keys.make_part(keys.SECRET, "" if value is None else str(value) or "*")
 
 
@@ -208,7 +208,7 @@ def _default_group(fn: Any) -> str:
 
 
 def _refusals(check: Check, degraded: bool) -> int:
-    """Those that the store has tallied in this window, and those answered from memory."""
+    """How many requests were refused in this window, including those refused from memory."""
     engine = get_engine()
     engine.write_tallies()
     with suppress(StoreError):

@@ -97,7 +97,7 @@ class RateLimitMiddleware:
         entries, guards = _rules(request, state, call)
         if guards or (entries and entries[0][0].may_block):
             return await in_thread(self._apply, request, state, call, entries, guards)
-        # A rule with `when` would have gone to the thread, so the first entry is sure to apply.
+        # Only `when` can pass a request on to the next entry, and such a rule runs in the thread.
         return await abefore_view(request, state, *entries[0]) if entries else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:

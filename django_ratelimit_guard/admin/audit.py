@@ -54,7 +54,7 @@ class AuditEntryAdmin(ReadOnlyAdmin):
         return entries()
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        """Link the clients. Only here does a column get to know the request."""
+        """The client's column is made here, because its links depend on the request."""
         links = Links(self.admin_site, request)
 
         @admin.display(description=gettext("client"), ordering="label")
@@ -77,7 +77,8 @@ class AuditEntryAdmin(ReadOnlyAdmin):
         title, links = gettext("Audit log"), Links(self.admin_site, request)
         context = {"title": title, "search": search_of(request), "links": links}
         try:
-            with transaction.atomic(using=entries().db):  # An error must spare ATOMIC_REQUESTS.
+            # The savepoint keeps an error from breaking the request's transaction.
+            with transaction.atomic(using=entries().db):
                 response = super().changelist_view(request, context | (extra_context or {}))
                 # The rows are only read as the page is rendered.
                 return response.render() if isinstance(response, TemplateResponse) else response

@@ -19,7 +19,7 @@ from ..operations.banning import add_ban, bans_around, bans_of, network_of
 from ..operations.rulings import expiry_after
 from .rulings import RulingAdmin, RulingForm, text_field
 
-# By IP version, the shortest prefix that needs no second look. Each is about one provider.
+# A ban wider than this, which is about one provider's network, must be confirmed.
 _WIDEST_UNASKED = {4: 16, 6: 32}
 
 
@@ -55,7 +55,7 @@ class BanForm(RulingForm):
         if self.errors:
             return
         network, duration = self.cleaned_data["network"], self.cleaned_data["duration"]
-        # Replacing it would let the client in early, and without the permission to end a ban.
+        # Replacing a longer ban would end it early, which needs another permission.
         if bans_of(network).filter(expires__gt=expiry_after(duration)).exists():
             problem = gettext("%(network)s is already banned for longer. End that ban first.")
             raise forms.ValidationError({"duration": problem % {"network": spell(network)}})
@@ -102,7 +102,7 @@ class BanAdmin(RulingAdmin):
 
 
 def _trusted_proxies(request: HttpRequest) -> Iterable[Network]:
-    """When PROXIES only counts them, we know those that this very request came through."""
+    """If PROXIES is a number, we know only the proxies that this request came through."""
     config, meta = get_config(), request.META
     if not isinstance(config.proxies, int):
         return config.proxies

@@ -50,7 +50,7 @@ class CounterList:
         self._limit = parameters.get("limit") or None
         self._state = next((state for state in STATES if state == parameters.get("state")), None)
         self.search = search_of(request)
-        self.found = self.hidden = 0  # What a search found, and how much of it the filters hide.
+        self.found = self.hidden = 0  # How many counters a search found, and the filters hide.
         self.advice: list[str] = []
 
         wanted = parameters.get(PAGE_VAR, "")[:9]

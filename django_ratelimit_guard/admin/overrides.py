@@ -95,7 +95,7 @@ class OverrideAdmin(RulingAdmin):
     list_filter = [SearchFilter]
 
     def get_queryset(self, request: HttpRequest) -> "QuerySet[Any]":
-        return super().get_queryset(request).alias(key=F("client"))  # As SearchFilter calls it.
+        return super().get_queryset(request).alias(key=F("client"))  # SearchFilter reads `key`.
 
     def get_list_display(self, request: HttpRequest) -> Any:
         links = Links(self.admin_site, request)

@@ -46,7 +46,8 @@ def overview(request: HttpRequest, links: Links) -> dict[str, Any]:
     except StoreError as error:
         facts["store_error"] = error
     try:
-        with transaction.atomic(using=entries().db):  # An error must spare ATOMIC_REQUESTS.
+        # The savepoint keeps an error from breaking the request's transaction.
+        with transaction.atomic(using=entries().db):
             facts |= _from_audit_log(links)
             for name, ranking in last_day(clock()).items():
                 facts[name] = _ranked(

@@ -59,7 +59,7 @@ class RulingForm(forms.Form):
         super().__init__(request.POST if request.method == "POST" else None)
         self.request = request
         self.button = gettext("Save")
-        self.question = ""  # With one, the form is shown again and nothing is saved yet.
+        self.question = ""  # If clean() sets this, the form asks it and saves nothing yet.
 
     def clean_duration(self) -> int | None:
         text = self.cleaned_data["duration"]
@@ -135,7 +135,8 @@ class RulingAdmin(ReadOnlyAdmin):
             try:
                 require_overrides()
                 rows = self.get_queryset(request)
-                with transaction.atomic(using=rows.db):  # An error must spare ATOMIC_REQUESTS.
+                # The savepoint keeps an error from breaking the request's transaction.
+                with transaction.atomic(using=rows.db):
                     rows.exists()
             except ImproperlyConfigured as error:
                 return self._notice(request, str(error))

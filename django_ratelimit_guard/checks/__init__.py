@@ -15,7 +15,7 @@ _MODULES = challenge, databases, logins, servers, settings, urls
 
 @register(Tags.security)
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
-    """All that can be told without the URLconf. An error here stops a server from starting."""
+    """The checks that need no URLconf. An error here stops a server from starting."""
     return list(settings.invalid_values()) or _run("at_startup")
 
 

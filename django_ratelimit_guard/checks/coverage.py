@@ -22,12 +22,12 @@ AUTO = "auto"  # The source of an automatic guard.
 
 class Coverage(NamedTuple):
     route: Route
-    # Each with its source: the pattern in RULES, "decorator", or as in "decorator on post()".
+    # Each rule has its source: a pattern in RULES, "decorator", or say "decorator on post()".
     rules: list[tuple[str, Rule]]
-    # What the guards among those rules come to on this view, and the automatic guards.
+    # The guards that those rules put on this view, followed by the automatic ones.
     guards: list[tuple[str, Guard]]
-    purposes: list[str]  # Of "login", "verification" and "reset", those that the table lists.
-    unguarded: list[str]  # Those of them that have no guard. A general limit is no guard.
+    purposes: list[str]  # What the table says the view does: login, verification or reset.
+    unguarded: list[str]  # The purposes that have no guard. A general limit doesn't count.
 
 
 def route_coverage() -> list[Coverage]:
@@ -73,7 +73,8 @@ def _from_rule_map(rule_map: RuleMap, route: Route) -> Iterator[tuple[str, Rule]
         if rule:
             yield pattern, rule
         is_one_of_its_paths = pattern in rule_map.paths and pattern != route.pattern
-        if not (is_one_of_its_paths or (rule and (rule.methods or rule.when or rule.purpose))):
+        takes_only_some = rule and (rule.methods or rule.when or rule.purpose)
+        if not (is_one_of_its_paths or takes_only_some):  # No request gets to the later entries.
             return
 
 

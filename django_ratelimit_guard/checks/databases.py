@@ -39,7 +39,7 @@ def with_urls(coverage: list[Coverage]) -> Messages:
         return
     for each in coverage:
         view = each.route.view
-        # Copied to a plain set, since OpenedLater claims to contain the alias in any case.
+        # We copy it to a plain set, since our OpenedLater always claims to contain the alias.
         has_opted_out = alias in {*getattr(view, "_non_atomic_requests", ())}
         if not has_opted_out and _has_inner_limit(view):
             yield message(

@@ -87,7 +87,7 @@ def _moved_views() -> Messages:
 
 
 def _basic_auth(coverage: list[Coverage]) -> Messages:
-    """Under AUTO_GUARD one warning stands for all views. Without it, we name logins and resets."""
+    """With AUTO_GUARD, one warning covers all views. Without it, each login and reset gets one."""
     is_automatic = get_config().auto_guard
     patterns = [
         each.route.pattern

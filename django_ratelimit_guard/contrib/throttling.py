@@ -33,14 +33,14 @@ def throttle_rule(
     rule._limits = tuple(map(copy, rule.limits))  # The caller may use its Limits elsewhere too.
     for limit in rule.limits:
         if limit.name:
-            Limit.named[id(limit)] = limit  # Nothing may be keeping the original alive.
+            Limit.named[id(limit)] = limit  # The original may be collected, so we list the copy.
         key = limit.key = copy(limit.key)
         key._readers = tuple(read_user if each is _SESSION_USER else each for each in key._readers)
     return rule
 
 
 def caller(*candidates: object) -> Part:
-    """The first user or token that is sure to read the same on every request."""
+    """The key of the first candidate that is a user or a token, and so is stable over requests."""
     for who in candidates:
         is_user = hasattr(who, "get_username") or (
             hasattr(who, "pk") and not isinstance(who, Model)

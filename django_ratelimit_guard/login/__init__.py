@@ -1,1 +1,1 @@
-"""Guarding a sign-in: logins, known devices and password resets."""
+"""Guarding a sign-in: logins, further secrets, known devices, the challenge and resets."""

@@ -95,7 +95,7 @@ def backend_accepted(request: HttpRequest) -> bool:
 
 
 def refund_success(signin: SignIn, user: Any = None) -> None:
-    """After login(), which gives the user, or after `succeeded`, which doesn't."""
+    """Refund a login that succeeded. `user` is None if `succeeded` said so, and not login()."""
     # If no guarded backend accepted a password, another backend accepted the last one.
     proved = [call for call in signin.calls if call.user] or signin.calls[-1:]
     own = signin.attempts
@@ -107,7 +107,7 @@ def refund_success(signin: SignIn, user: Any = None) -> None:
 
 
 def proved_name(signin: SignIn) -> str:
-    """The name that the password was right for, unless that is in doubt."""
+    """The name that the password was right for, or "" if that is in doubt."""
     tried = [call for call in signin.calls if call.user][-1:] or signin.calls[-1:]
     candidates = {each.name for each in tried or signin.attempts}
     return candidates.pop() if len(candidates) == 1 else ""
@@ -127,7 +127,7 @@ def _unused_checks(signin: SignIn) -> list[Check]:
 
 
 def _unshared(signin: SignIn, own: list[LoginAttempt], checks: list[Check]) -> list[Check]:
-    """Leave out each counter that a name other than the `own` ones met, such as the address's."""
+    """Leave out the counters that other attempts than `own` met too, such as the address's."""
     others = {check.key for each in signin.attempts if each not in own for check in each.checks}
     return [check for check in checks if check.key not in others]
 

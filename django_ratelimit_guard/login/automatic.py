@@ -58,11 +58,11 @@ class AutomaticRule(GuardRule):
 
 
 def guards_in_force(view: Any, url_names: Iterable[str], replaced: Collection[str]) -> list[Guard]:
-    """What the middleware applies, given the purposes for which the site has its own guard."""
+    """The guards that the middleware applies. The site has its own for the `replaced` purposes."""
     left = [guard for guard in table.guards_of(view) if guard.purpose not in replaced]
     if get_config().auto_guard and not name_turned_off(url_names):
         return left
-    # Nothing is counted then, but the site's own login guard still relies on known devices.
+    # We count nothing here, but the site's own login guard still needs browsers to stay known.
     keep_known = [
         KeepKnown(user=guard.user, methods=guard.methods, when=_has_cookie)
         for guard in left

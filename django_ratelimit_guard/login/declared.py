@@ -39,7 +39,7 @@ class DeclaredRule(GuardRule):
     def guards_on(self, view: Any) -> list[Guard]:
         """On a known view, the table fills in whatever the site has left unsaid."""
         known = table.guards_of(view)
-        guards = [replace(each, **self.said) for each in known if self._stands_for(each)]
+        guards = [replace(each, **self.said) for each in known if self._completed_by(each)]
         if not guards:
             return [self.guard]
         # The table refunds a right password, so a code that the view also checks needs a guard.
@@ -48,8 +48,9 @@ class DeclaredRule(GuardRule):
             guards += [guard for guard in known if guard.purpose == "verification"]
         return guards
 
-    def _stands_for(self, known: Guard) -> bool:
-        """guard_password_reset stands for none, as it counts requests where the table has mails."""
+    def _completed_by(self, known: Guard) -> bool:
+        """Whether this guard of the table's is for the same thing as the site's."""
+        # guard_password_reset counts requests, whereas the table's reset guard counts mails.
         if known.purpose != self.purpose or self.purpose == "reset":
             return False
         return self.said.get("secret") in (None, getattr(known, "secret", None))

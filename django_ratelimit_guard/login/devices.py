@@ -31,7 +31,7 @@ _SET_BY_RESET = Limit("100/7d", "header:Reset", name="reset-finished", algorithm
 
 
 class Entry(NamedTuple):
-    """One account in the cookie. The last two are hashes, so it shows no name or password."""
+    """One account in the cookie. `name` and `password` are hashes, so it reveals neither."""
 
     user: str
     device: str
@@ -41,6 +41,7 @@ class Entry(NamedTuple):
 
     @property
     def owes_a_code(self) -> bool:
+        """Whether this browser has given the password, but not yet the second factor."""
         return self.device.startswith(_BY_PASSWORD_ALONE)
 
 
@@ -77,7 +78,7 @@ def after_login(user: Any, name: str = "", owes_a_code: bool = False) -> Entry:
 
 
 def before_reset(user: Any) -> Entry:
-    """For a browser that has opened a live link. It is worthless until that reset is finished."""
+    """The entry for a browser that has opened a reset link. It counts once the reset is done."""
     return _reset_entry(user, user.password)._replace(password="")
 
 

@@ -86,7 +86,7 @@ class Login(Guard):
     purpose = "login"
 
     fields: Sequence[str] = ("username",)  # The inputs that may hold the name.
-    clean: Callable[[str, str], str] | None = None  # From an input and its value to the name.
+    clean: Callable[[str, str], str] | None = None  # Given an input and its value, gives the name.
     owns: Owns | None = None
     is_form: bool = False  # It is an HTML form, so a browser is there to solve a challenge.
     challenge: bool | None = None
@@ -103,9 +103,11 @@ class Login(Guard):
         else:
             decision = signin.charge([check for attempt in tried for check in attempt.checks])
         if decision._is_challenge:
-            signin.state.reply = challenge.respond(request, decision)  # In place of the usual 429.
+            signin.state.reply = challenge.respond(
+                request, decision
+            )  # This replaces the usual 429.
         elif not decision.allowed:
-            signin.way_back = way_back(request)  # The link to the reset, for the page of the 429.
+            signin.way_back = way_back(request)  # The 429's page links to the reset.
         return decision
 
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
@@ -116,7 +118,7 @@ class Login(Guard):
         return challenge.serve(request) if self.is_challenged else None
 
     def _posted_names(self, request: HttpRequest) -> list[str]:
-        """With no name at all, the try counts per address."""
+        """If no name is posted, this gives one empty name, which counts per address."""
         posted = [(field, value) for field in self.fields if (value := read_field(request, field))]
         names = [(self.clean and self.clean(field, value)) or value for field, value in posted]
         return list(dict.fromkeys(names)) or [""]

@@ -20,7 +20,7 @@ from ..serving.limits import NO_SCOPE, GuardLimit, Limit
 from ..serving.state import last_state
 from .names import is_anothers
 
-# Not folded, or the holder of a look-alike address could spend this one's mails.
+# A recipient is not folded, or the holder of a look-alike address could use up their mails.
 _RECIPIENT = Reader("recipient", MAILBOX, lambda request: None)
 # These two read a user, where other keys read a request.
 _ACCOUNT = Reader("user", USER, user_part)
@@ -63,7 +63,10 @@ def counted_mail(request: HttpRequest | None, recipient: str, user: Any) -> Iter
 
 
 def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list[Decision]:
-    """The request's state doesn't record these, because the response must not show them."""
+    """The first decision says whether to send the mail, and all are refunded if that fails.
+
+    The request's state doesn't record them, because the response must not show them.
+    """
     engine, state, limits = get_engine(), last_state(request), mail_limits()
     if not (check := limits["mail"].check_values([recipient], None)):
         return [UNLIMITED]  # An override exempts this recipient.
@@ -82,7 +85,7 @@ def _charge_mail(request: HttpRequest | None, recipient: str, user: Any) -> list
 
 @per_settings
 def _links_sent() -> Limit:
-    """This refuses nothing. It remembers the links that still work, for a period at most."""
+    """This limit refuses nothing. It remembers that a user was sent a link that still works."""
     period = parse_rate(get_config().reset_limits["email"]).seconds
     seconds = max(1, min(period, int(settings.PASSWORD_RESET_TIMEOUT)))
     return Limit((1000, seconds), (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")

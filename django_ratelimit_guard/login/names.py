@@ -14,7 +14,7 @@ MAX_NAME = 320
 # Whether a name is this user's alone in a package's own tables, as a phone number can be.
 Owns = Callable[[Any, str], object]
 
-# A name that the database refuses, or an email that is in no column.
+# A query raises these if the database refuses the name, or if the model has no such field.
 _UNANSWERABLE = ValueError, FieldError
 
 
@@ -24,13 +24,13 @@ def usual_fields() -> tuple[str, ...]:
 
 
 def clean(name: str) -> str:
-    """As the login form cleans it. It isn't folded, because a look-alike is another account."""
+    """Clean a name as the login form does. We don't fold it, as a look-alike is another account."""
     name = name.strip()
     return unicodedata.normalize("NFKC", name) if len(name) <= MAX_NAME else ""
 
 
 def is_own(user: Any, name: str, owns: Owns | None = None, has_proved: bool = False) -> bool:
-    """`has_proved` says that the user has logged in under this very name."""
+    """Whether the name is this user's alone. With `has_proved`, they have logged in under it."""
     name = clean(name)
     if not name or not hasattr(user, "get_email_field_name"):
         return False
@@ -49,6 +49,7 @@ def is_own(user: Any, name: str, owns: Owns | None = None, has_proved: bool = Fa
 
 
 def is_anothers(user: Any, field: str, name: str) -> bool:
+    """Whether another user has this name in that field. If the query fails, we assume so."""
     others = user._meta.default_manager.exclude(pk=user.pk)
     with suppress(*_UNANSWERABLE):
         return hasattr(user, field) and bool(others.filter(_in_any_case(field, name)).exists())

@@ -14,12 +14,12 @@ from .resets import Reset, ResetFinish
 
 
 def way_back(request: HttpRequest) -> dict[str, Any]:
-    """What the template of a refusal gets, when it refuses a login."""
+    """The extra context for the page that refuses a login."""
     return {"is_login": True, "reset_url": reset_url(request)}
 
 
 def reset_url(request: HttpRequest) -> str | None:
-    """Of several reset forms the nearest to the login, as Wagtail's is to Wagtail's login."""
+    """The reset form whose URL is nearest to the login's, so Wagtail's login gets Wagtail's."""
     urls, urlconf = [], getattr(request, "urlconf", None)
     for name in _reset_forms(urlconf):
         with suppress(NoReverseMatch):
@@ -29,7 +29,7 @@ def reset_url(request: HttpRequest) -> str | None:
 
 @table.per_site
 def _reset_forms(urlconf: Any) -> list[str]:
-    """Their URL names. There are none unless every finished reset makes the browser known."""
+    """The reset forms' URL names, but only if every finished reset makes the browser known."""
     routes = all_routes(urlconf)
     finishes = {_makes_known(route) for route in routes} - {None}
     if finishes != {True}:
@@ -43,7 +43,7 @@ def _reset_forms(urlconf: Any) -> list[str]:
 
 
 def _makes_known(route: Route) -> bool | None:
-    """None if the view doesn't finish a reset."""
+    """Whether a reset that ends at this view makes the browser known, or None for other views."""
     if "django_ratelimit_guard.auth.TrustDeviceMixin" in lineage(view_class(route.view)):
         return True
     if any(isinstance(guard, ResetFinish) for guard in table.guards_of(route.view)):

@@ -63,7 +63,7 @@ class ResetFinish(Guard):
     purpose = "device"
 
     methods: Collection[str] | None = ("GET", "POST")
-    user: Callable[[Any], Any]  # Whose link it is. It is asked before the view.
+    user: Callable[[Any], Any]  # Gives the user whose link it is, before the view runs.
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:
         signin.notes[self] = self.user(request) if request.method == "POST" else None
@@ -73,7 +73,7 @@ class ResetFinish(Guard):
         if request.method == "GET":
             prepare_device(request, response)
         elif (old := signin.notes[self]) and self.succeeded and self.succeeded(request, response):
-            # The primary, because a replica may not have the new password yet.
+            # We read from the primary, because a replica may not have the new password yet.
             users = old._meta.base_manager.db_manager(router.db_for_write(type(old), instance=old))
             user = users.filter(pk=old.pk).first()
             if user and user.password != old.password:

@@ -36,7 +36,7 @@ class Guard:
 
     @property
     def limits(self) -> Sequence[Limit]:
-        """For the system checks and `ratelimit_routes`."""
+        """The limits that the system checks and `ratelimit_routes` see on this guard."""
         return ()
 
     def describe_key(self, limit: Limit) -> str:
@@ -44,7 +44,7 @@ class Guard:
         return limit.key.identity
 
     def fitted_to(self, view: Any) -> "Guard":
-        """This guard of the table's, as it applies to the site's own subclass of the view."""
+        """Adapt a guard from the table to the site's own subclass of the view."""
         return self
 
     def before(self, request: HttpRequest, signin: "SignIn") -> Decision:
@@ -71,7 +71,7 @@ class LoginAttempt:
     from_known_device: bool = False
     # The rest is only for a call of authenticate() that a guarded backend has seen.
     prepaid: list[Check] = field(default_factory=list)  # The checks that a guard had charged.
-    decision: Decision = UNLIMITED  # About the other checks.
+    decision: Decision = UNLIMITED  # The decision on the checks that were not prepaid.
     user: Any = None  # Whom the backend accepted.
 
 
@@ -80,9 +80,9 @@ class SignIn:
 
     def __init__(self, request: HttpRequest | None, state: RequestState) -> None:
         self.request, self.state = request, state
-        self.rule = Rule(())  # The one that is being applied, which has the outage policy.
-        self.purposes: set[str] = set()  # Those that a rule has already brought a guard for.
-        self.guards: list[Guard] = []  # Those that have applied.
+        self.rule = Rule(())  # The rule that is being applied, which has the outage policy.
+        self.purposes: set[str] = set()  # The purposes that already have a guard.
+        self.guards: list[Guard] = []  # The guards that have applied to this request.
         self.attempts: list[LoginAttempt] = []  # One for each name that a guard found posted.
         self.calls: list[LoginAttempt] = []  # One for each call of authenticate().
         self.verifying: Any = None  # The user whose password a verification guard has paid for.
@@ -116,7 +116,10 @@ class SignIn:
             charge.refund()
 
     def refused_by(self, rule: Rule) -> None:
-        """A limit on something that the view calls may come after the check, and frees nothing."""
+        """Another rule has refused, so give the guards' hits back if the view can't run.
+
+        A rule on something that the view calls may refuse after the password has been checked.
+        """
         if self._charges and runs_before_view(rule, self.request):
             self.cancel()
 

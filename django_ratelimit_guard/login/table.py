@@ -80,7 +80,7 @@ def per_site(function: Callable[..., T]) -> Callable[..., T]:
 
 @per_site
 def guards_of(view: Any) -> tuple[Guard, ...]:
-    """The guards that the table has for this view. It may make a form, and so may block."""
+    """The guards that the table has for this view. This may make a form, and so may block."""
     return tuple(guard.fitted_to(view) for row in _rows_of(view) for guard in row.guards)
 
 
@@ -89,7 +89,7 @@ def is_known(view: Any) -> bool:
 
 
 def _rows_of(view: Any) -> list[Row]:
-    """Of the rows that fit the view, the most particular."""
+    """The rows that fit the view most closely."""
     matches = [
         (rank, each.row)
         for name in _packages_of(view)
@@ -157,13 +157,16 @@ def _load(name: str) -> _Package:
             package.problems.append(f"The view {row!r} is not guarded ({error!r}).")
         else:
             package.rows.append(_Imported(row, view, form))
-    for problem in package.problems:  # A server runs no system checks.
+    for problem in package.problems:  # We log them too, since a server runs no system checks.
         warn_once(problem)
     return package
 
 
 def _rank(imported: _Imported, view: Any) -> tuple[bool, int] | None:
-    """How well the row fits the view, where less is better, or None if it doesn't."""
+    """How closely the row fits the view, or None if it doesn't. The lowest rank wins.
+
+    A row that names a form comes first, and then the one whose class is the view's nearest base.
+    """
     row, target, form = imported
     cls, actions = owner_and_actions(view)
     if (row.action and row.action not in actions) or (form and form not in _mro(form_of(view))):
@@ -178,7 +181,7 @@ def _mro(cls: Any) -> tuple[type, ...]:
 
 
 def _catching_errors(guard: Guard, view: str) -> Guard:
-    """The same guard, but where a function of it raises, the try counts and there is no 500."""
+    """A copy of the guard. If one of its functions raises, the try counts and there is no 500."""
     values = {field.name: getattr(guard, field.name) for field in fields(guard)}
     functions = {name: f for name, f in values.items() if callable(f) and not isinstance(f, type)}
     safe: dict[str, Any] = {
@@ -198,7 +201,7 @@ def _or_default(function: Callable[..., Any], view: str, default: object) -> Cal
         except Exception as error:
             raise_if_transaction_lost(error)
             kind = type(error).__name__
-            warn_once(f"The guard of {view} met {kind}, so it may count more than it should.")
+            warn_once(f"The guard of {view} raised {kind}, so it may count more than it should.")
             return default
 
     return call

@@ -15,7 +15,7 @@ BASIC_AUTH = "rest_framework.authentication.BasicAuthentication"
 
 
 def current_user(request: Any) -> Any:
-    """request.user. DRF sets that only inside its view, so there we ask the view's own classes."""
+    """The request's user. DRF sets it only inside the view, so there we ask its authenticators."""
     view = request.resolver_match and request.resolver_match.func
     if not (isinstance(request, HttpRequest) and is_api_view(view)):
         return getattr(request, "user", None)

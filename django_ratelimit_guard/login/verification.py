@@ -49,7 +49,7 @@ def verify_limits(quiet: bool = False) -> dict[str, Limit]:
 
 
 class _Note(NamedTuple):
-    """The user, their password's hash and this browser's cookie before the view, and the charge."""
+    """How the user and this browser stood before the view ran, and what was charged."""
 
     user: Any
     password: str | None
@@ -134,7 +134,7 @@ class Verification(Guard):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KeepKnown(Verification):
-    """For a password change that has no guard: it counts nothing, but keeps the browser known."""
+    """Keeps the browser known through a password change that has no guard. It counts nothing."""
 
     purpose = "device"
 
@@ -156,7 +156,7 @@ def password_changed(request: HttpRequest) -> bool:
 def checks_by_name(
     request: HttpRequest, secret: str, name: str, *, per_address: bool, quiet: bool = False
 ) -> list[Check]:
-    """For a secret that belongs to a typed name or a client's id, which may not exist."""
+    """The counters for a secret of a typed name or a client's id, whether or not that exists."""
     who = make_part(FOLDED, name)
     source = _address(request) if per_address else _word("any address")
     return _checks(_Subject(who if who[1] else _address(request), _word(secret), source), quiet)

@@ -62,8 +62,8 @@ class Listing:
     """The counters of the store and of its fallback. It can be iterated once.
 
     Afterwards `error` holds a store's failure, and `partial` says whether the time ran out. A
-    store's first batch has the clients that it has refused, and the second the first of the others.
-    Both are read however long that takes.
+    store's first batch holds the clients that it has refused. That batch and the next are always
+    read, however long it takes.
     """
 
     def __init__(

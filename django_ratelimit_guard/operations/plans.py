@@ -58,7 +58,7 @@ def limits_named(name: str) -> list[Limit]:
 
 
 def limits_of_counter(limits: list[Limit], period: int) -> list[Limit]:
-    """Of the limits under one name, those with the key of a counter that has this period."""
+    """Which of the limits under one name have the same key as a counter with this period."""
     keys = {limit.key.identity: limit.key for limit in limits}
     # A counter's hashes tell the kinds of its key, but not which header or function gave them.
     if len({key.kinds for key in keys.values()}) < len(keys):

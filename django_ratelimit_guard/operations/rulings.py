@@ -114,7 +114,7 @@ def rate_of(override: Any) -> str:
 
 @contextmanager
 def _revision() -> Iterator[int]:
-    """A transaction with the next number. Its lock makes changes commit in their numbers' order."""
+    """A transaction that takes the next revision number. Its lock makes changes commit in order."""
     alias, revisions = alias_for("Ban"), rows_of("Revision")
     with read_committed(connections[alias]):
         while not revisions.update(number=F("number") + 1):

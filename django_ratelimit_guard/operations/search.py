@@ -73,7 +73,8 @@ def _users_with(model: Any, field: str, value: str) -> list[Any]:
     if connections[users.db].vendor == "sqlite" and not value.isascii():
         lookup = {f"{field}__iregex": f"^{re.escape(value)}$"}  # SQLite's iexact knows only ASCII.
     try:
-        with transaction.atomic(using=users.db):  # An error must spare the caller's transaction.
+        # The savepoint keeps an error from breaking the caller's transaction.
+        with transaction.atomic(using=users.db):
             return list(users.filter(**lookup)[:_MAX_USERS])
     except DatabaseError as error:
         raise_if_transaction_lost(error)

@@ -55,7 +55,7 @@ def subject_of(value: Who, limits: list[Limit]) -> Subject:
 
 
 def typed_subject(text: str, limits: list[Limit]) -> Subject:
-    """As an operator types it: with commas between the values, and each user by name."""
+    """Read what an operator types, which has commas between the values and users by name."""
     size = max(len(limit.key.kinds) for limit in limits)
     values = [each.strip() for each in text.rsplit(",", size - 1)]
     key = _key_for(tuple(values), limits)
@@ -103,7 +103,7 @@ def _values(value: object) -> list[str]:
 
 
 def _client_address(text: str) -> str | None:
-    """The label of the one client that has this address, or that is this IPv6 network."""
+    """The client that this address or IPv6 network stands for, or None if it is not just one."""
     prefix = get_config().ipv6_prefix
     network = parse_network(text, prefix)
     is_one = network and network == parse_network(text.partition("/")[0].strip("[ "), prefix)

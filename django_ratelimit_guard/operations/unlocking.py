@@ -70,7 +70,7 @@ class _Clearing:
         self._failure: StoreError | None = None
 
     def clear(self, keys: list[str]) -> bool:
-        """Whether they are gone, at least on this machine, whose fallback tells the store later."""
+        """Returns whether they were cleared. In an outage, clearing the fallback is enough."""
         engine = get_engine()
         try:
             engine.clear(keys)
@@ -107,7 +107,7 @@ def _still_there(keys: list[str]) -> list[str]:
 def related_blocks(keys: Collection[str], blocked: Iterable[LiveCounter]) -> list[LiveCounter]:
     """The other counters that refuse the client of these keys.
 
-    Its keys name its other values: a username's tries, for one, name the address they came from.
+    The keys reveal the client's other values, such as the address that a username was tried from.
     """
     theirs = {global_hash()}.union(*map(parts_of, keys))
     return [

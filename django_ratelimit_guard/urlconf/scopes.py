@@ -42,7 +42,7 @@ class Decoration:
         cls = view_class(view)
         name = _class_name(cls) if cls else dotted_name(operation or view)
         self.name: str = name
-        # Many views share one such placeholder, so it gets no number and no warning.
+        # Ninja's method and method_decorator's dummy stand for many views, so we don't list them.
         self.is_stand_in = bool(operation) or name.endswith("_update_method_wrapper.<locals>.dummy")
         self._number = 0
         if self.instance is None and not self.is_stand_in:

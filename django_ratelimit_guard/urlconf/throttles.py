@@ -11,7 +11,7 @@ from .views import classes_of, is_api_view, option_of
 class Throttle(NamedTuple):
     throttle: Any  # DRF has classes, and Ninja has objects. Ours have a `rule`.
     methods: Collection[str] | None  # None stands for all.
-    rate: str | None  # Of the framework's own throttle, as it writes it.
+    rate: str | None  # Only the framework's own throttles have one, in its own notation.
 
 
 def throttles_of(view: Any) -> Iterator[Throttle]:

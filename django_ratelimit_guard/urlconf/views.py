@@ -13,7 +13,7 @@ from .scopes import decorations_of
 
 
 def owner_and_actions(view: Any) -> tuple[Any, Collection[str]]:
-    """The view's class, and which of its methods this URL runs if it has many of them."""
+    """The view's class and, for an admin site or a viewset, the methods that this URL runs."""
     if site := _admin_site(view):
         return type(site), [_unwrapped(view).__name__]
     return view_class(view), _actions(view)
@@ -67,7 +67,7 @@ def methods_of(view: Any) -> dict[str, Any]:
 
 
 def decorator_rules(view: Any) -> list[tuple[str, Rule]]:
-    """The rules on the view and on its methods, outermost first, each with where it is."""
+    """The rules on the view and on its methods, outermost first, each with its source."""
     sources = dict.fromkeys(reversed(decorations_of(view)), "decorator")
     for name, method in methods_of(view).items():
         for decoration in reversed(decorations_of(method)):

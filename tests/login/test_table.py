@@ -92,7 +92,7 @@ def test_one_moved_view_leaves_the_others_guarded(package):
 def test_a_row_whose_functions_raise_still_counts(package, caplog):
     guard = Verification(user=broken, when=broken, succeeded=broken)
     assert package(lambda: [Row(f"{__name__}.Base", guard)]).guess(times=6) == FIVE
-    assert "met KeyError" in caplog.text
+    assert "raised KeyError" in caplog.text
 
 
 def test_a_bare_guard_takes_the_success_from_the_table(serve):

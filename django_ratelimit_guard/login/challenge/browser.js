@@ -72,7 +72,7 @@ function keepReadyFor(form) {
 }
 
 async function solveAndReturn() {
-  // They are shown until now, in case this script is blocked.
+  // The page shows the other ways in until this script runs, in case it is blocked.
   const alternatives = document.getElementById("ratelimit-alternatives") || {};
   alternatives.hidden = true;
   say(options.working);

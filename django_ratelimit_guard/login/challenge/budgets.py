@@ -79,7 +79,7 @@ class SiteStatus(NamedTuple):
     is_challenging: bool
     failures: int
     budget: int
-    turned_away: int  # Since the budget ran out.
+    turned_away: int  # The tries that were refused since the budget ran out.
 
 
 def site_status() -> SiteStatus | None:

@@ -69,11 +69,11 @@ def serve(request: HttpRequest) -> HttpResponse | None:
 
 
 class ServeFiles(Rule):
-    """For a login with a decorator, which on post() or under require_POST would see no GET."""
+    """Serves our files from the middleware, since a guard that decorates post() sees no GET."""
 
     def __init__(self) -> None:
         super().__init__(())
-        self.may_block = True  # A provider may.
+        self.may_block = True  # A provider may do I/O to issue a challenge.
 
     def decide(self, request: HttpRequest, state: RequestState, scope: Scope) -> None:
         state.reply = serve(request)
@@ -136,7 +136,7 @@ def _render(name: str, context: dict[str, Any]) -> str:
 
 @per_settings
 def _script() -> str:
-    """The provider's script and ours. Each keeps its names from the other, and from the page."""
+    """The provider's script and ours, each in a scope of its own so that no names clash."""
     ours = Path(__file__).with_name("browser.js").read_text("utf-8")
     solve = f"(() => {{\n{get_provider().script}\nreturn solve;\n}})()"
     return f'"use strict";\n((solve) => {{\n{ours}}})({solve});\n'

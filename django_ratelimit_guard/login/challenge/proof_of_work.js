@@ -17,13 +17,13 @@ async function solve(challenge) {
   }
 }
 
-// Few enough that a slow phone answers a key press between two batches.
+// A batch is small enough that even a slow phone stays responsive while the person types.
 const BATCH = 8;
 
 const hex = (number, digits) => (number >>> 0).toString(16).padStart(digits, "0");
 const fromHex = (text) => Uint8Array.from(text.match(/../g), (pair) => parseInt(pair, 16));
 
-// A message, because browsers delay timers, and by a whole second in a tab that is hidden.
+// We wait for a message, because browsers delay timers, by a whole second in a hidden tab.
 function letThePageRun() {
   return new Promise((resolve) => {
     const { port1, port2 } = new MessageChannel();

@@ -79,7 +79,7 @@ def password_was_not_wrong(request: HttpRequest, response: Any) -> bool:
 
 
 def old_password_was_right(field: str, request: HttpRequest, response: Any) -> bool:
-    """Each kind of client is told of errors differently, so after a refusal we check it again."""
+    """allauth reports errors in several formats, so if the change failed we check it ourselves."""
     if sent_signal(CHANGED, request, response):
         return True
     user = state.signed_in_user(request)
@@ -87,7 +87,7 @@ def old_password_was_right(field: str, request: HttpRequest, response: Any) -> b
 
 
 def may_be_code_of_kind(secret: str, request: HttpRequest) -> bool:
-    """One input takes both kinds of code. One that we can't read may be either."""
+    """One input takes TOTP and recovery codes. A code that we can't read counts as both."""
     settings = resolve_name("allauth.mfa.app_settings")
     length = len(state.normalize(read_field(request, "code")))
     is_recovery = length == settings.RECOVERY_CODE_DIGITS != settings.TOTP_DIGITS
@@ -114,7 +114,7 @@ class SentCodeGuard(Verification):
     def checks(self, request: HttpRequest) -> list[Check]:
         if not ((sent := _sent_code(request)) and sent.by_anyone):
             return super().checks(request)
-        # Counted per user, a stranger's guesses would spend the owner's day.
+        # If this counted per user, a stranger's guesses would use up the owner's daily limit.
         return [
             *checks_by_name(request, self.secret, sent.recipient, per_address=True),
             *checks_by_name(request, self.secret, sent.identity, per_address=False),

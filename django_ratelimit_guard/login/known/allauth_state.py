@@ -41,7 +41,7 @@ class SentCode(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """It differs for each code, and exists too where no account has that recipient."""
+        """A text that differs for each code sent, even if no account has that recipient."""
         parts = (self.state.get(name) for name in ("at", "resend_count", "change_count"))
         return " ".join([self.recipient, *map(str, parts)])
 
@@ -110,7 +110,7 @@ CODES = {
 
 
 def _verification_code(request: HttpRequest, state: dict[str, Any] | None) -> SentCode | None:
-    """A sign-up must count alike whether or not its address is taken, or it would tell which."""
+    """A sign-up counts alike whether or not its email is taken, so as not to reveal that."""
     is_signup = getattr(_pending_login(request), "signup", False)
     return SentCode(state, is_signup or "user_id" not in state) if state else None
 

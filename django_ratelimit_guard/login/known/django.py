@@ -22,16 +22,16 @@ def form_shown(response: Any) -> Any:
     return (getattr(response, "context_data", None) or {}).get("form")
 
 
-# The usual inputs of a login form. Any other may hold a code, which the view may have found wrong.
+# These are a login form's usual inputs. Any other may hold a code that the view found wrong.
 _NO_CODE = {"username", "password", "csrfmiddlewaretoken", "next", "remember", "remember_me"}
 
 
 def _password_was_right(request: HttpRequest, response: Any) -> bool:
-    """For a login that ends without login(), because of a second step or a barred account."""
+    """A right password may not lead to login(), because of a second step or a barred account."""
     form = getattr(request, "_ratelimit_form", None) or form_shown(response)
     if form is None or not form.is_bound:
         return backend_accepted(request)
-    # A clean() of the site's own may find a code even there, at the end of the password.
+    # We trust only Django's own clean(), since a site's may read a code off the password's end.
     if request.POST.keys() <= _NO_CODE and form.clean.__module__.startswith("django.contrib."):
         return form.get_user() is not None
     return not form.errors and (backend_accepted(request) or is_redirect(request, response))

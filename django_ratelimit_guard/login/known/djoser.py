@@ -15,7 +15,7 @@ from .drf import gave_token, ignoring_errors_in
 
 
 class _CountMails:
-    """The view mails the user that its serializer finds, so past the limit that finds none."""
+    """The view mails the user that its serializer finds, so past the limit we have it find none."""
 
     request: HttpRequest
 

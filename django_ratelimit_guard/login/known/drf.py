@@ -29,7 +29,7 @@ def passed_or_throttled(request: HttpRequest, response: Any) -> bool:
 
 
 def gave_token(request: HttpRequest, response: Any) -> bool:
-    """Some subclasses answer 200 to a wrong password too, so after one we need to see a token."""
+    """Some subclasses answer 200 to a wrong password, so after a failure we require a token."""
     data = getattr(response, "data", None)
     has_token = isinstance(data, dict) and any(data.get(name) for name in _TOKENS)
     is_clean = has_token or not signin_of(request).has_failed
@@ -43,7 +43,7 @@ def errors_of(response: Any) -> dict[str, Any]:
 
 
 def ignoring_errors_in(*other_fields: str) -> Callable[[HttpRequest, Any], bool]:
-    """`succeeded` for a signed-in user's view, where errors in these other fields are free."""
+    """Make `succeeded` for a signed-in user's view. Errors in these fields are no wrong guess."""
 
     def succeeded(request: HttpRequest, response: Any) -> bool:
         is_signed_in = getattr(getattr(request, "user", None), "is_authenticated", False)

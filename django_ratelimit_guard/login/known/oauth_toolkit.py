@@ -72,7 +72,7 @@ class ClientSecret(Verification):
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:
         checks = self.checks(request)
-        # The charge is refused as the peek was, and unlike a peek it is logged and audited.
+        # If the peek is refused we charge, since only a refused charge is logged and audited.
         return UNLIMITED if signin.peek(checks).allowed else signin.charge(checks)
 
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:

@@ -39,7 +39,7 @@ class _Code(Verification):
 
 
 def _posts(secret: str, request: HttpRequest) -> bool:
-    """Whether the form will check a code of this kind. Asked to send one, it checks none."""
+    """Whether the form will check a code of this kind. If asked to send one, it doesn't."""
     token, challenge, device = (
         request.POST.get(f"otp_{field}", "").strip() for field in ("token", "challenge", "device")
     )
