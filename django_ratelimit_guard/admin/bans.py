@@ -74,7 +74,7 @@ class BanForm(RulingForm):
         row = add_ban(network, given["duration"], given["reason"], actor=actor)
         messages.success(self.request, gettext("%(network)s is banned.") % {"network": row})
         if allowed := _overlap(network, get_config().allow):
-            note = gettext("%(network)s is in ALLOW, so it still gets in.")
+            note = gettext("%(network)s is in ALLOW, so the ban doesn’t apply to it.")
             messages.warning(self.request, note % {"network": allowed})
 
 

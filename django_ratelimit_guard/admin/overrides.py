@@ -36,7 +36,7 @@ class OverrideForm(RulingForm):
     )
     rate = text_field(
         gettext_lazy("New rate"),
-        gettext_lazy("Such as 5000/d. For a limit on what runs at once, just a number."),
+        gettext_lazy("Such as 5000/d. For a concurrency limit, enter just a number."),
         required=False,
         max_length=50,
     )
@@ -63,7 +63,7 @@ class OverrideForm(RulingForm):
     def clean(self) -> None:
         given = self.cleaned_data
         if "rate" in given and bool(given["rate"]) == given["exempt"]:
-            self.add_error("rate", gettext("Give either a new rate, or no limit at all."))
+            self.add_error("rate", gettext("Either enter a new rate or tick “No limit at all”."))
         if self.errors:
             return
         field = "rate"
@@ -104,7 +104,9 @@ class OverrideAdmin(RulingAdmin):
         def client(row: Any) -> str:
             if row.hashed_under == secret_key_mark():
                 return links.client(row.client, row.label)
-            note = gettext("Made under an earlier SECRET_KEY. Add it again to keep it.")
+            note = gettext(
+                "Made under an earlier SECRET_KEY. Add it again before removing that key."
+            )
             return format_html("{} <small>{}</small>", client_in_words(row.client, row.label), note)
 
         return [client, *super().get_list_display(request)]

@@ -22,8 +22,8 @@ def for_deployment(coverage: list[Coverage]) -> Messages:
         if _is_open_by_default(each):
             yield message(
                 "W021",
-                f"The login at {each.route.pattern} is not challenged, so a botnet there meets "
-                "only LOGIN_LIMITS.",
+                f"The login at {each.route.pattern} is not challenged, so only LOGIN_LIMITS "
+                "protects it from a botnet.",
                 "If its clients can solve a challenge, guard it with guard_login(challenge=True). "
                 "If they can't, say so with challenge=False.",
             )

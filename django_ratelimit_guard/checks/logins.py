@@ -82,7 +82,7 @@ def _unguarded(coverage: Coverage) -> Messages:
 
 def _moved_views() -> Messages:
     for text in table.problems():
-        hint = "This version of the package is not one that we know. Guard its views yourself."
+        hint = "This version of the package is not supported. Guard its views yourself."
         yield message("W020", text, hint)
 
 

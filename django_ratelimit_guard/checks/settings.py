@@ -52,7 +52,7 @@ def for_deployment(coverage: list[Coverage]) -> Messages:
     if ours is not None and auth is not None and ours < auth:
         yield message(
             "W005",
-            "RateLimitMiddleware stands before AuthenticationMiddleware. Some requests are counted "
+            "RateLimitMiddleware comes before AuthenticationMiddleware. Some requests are counted "
             "with no user, and some refusals lack the headers of later middleware.",
             "Move it to the end of MIDDLEWARE.",
         )

@@ -74,7 +74,7 @@ def guard_verification(
     if callable(secret):
         return guard_verification(_PASSWORD, user, succeeded, when, on_error)(secret)
     if not isinstance(secret, str) or not secret.strip():
-        raise ImproperlyConfigured(f"secret={secret!r} must be a word for it, such as 'code'.")
+        raise ImproperlyConfigured(f"secret={secret!r} must name the secret, such as 'code'.")
     if user is not None:
         require_sync("user", user)
     word = None if secret is _PASSWORD else secret.strip().lower()

@@ -53,7 +53,7 @@ def limits_named(name: str) -> list[Limit]:
     if name in named or len(alike) == 1:
         return named.get(name) or named[alike[0]]
     problem = gettext("No limit is named “%(name)s”.") % {"name": printable(name, MAX_LABEL)}
-    advice = gettext("A limit needs a name=, and its module must have been imported.")
+    advice = gettext("Only a limit with name= can be changed, once its module is imported.")
     raise ValueError(f"{problem} {suggest(name, named, advice)}")
 
 
@@ -75,14 +75,14 @@ def plan_for(limits: list[Limit], rate: object) -> Plan:
     if slots and (number := re.fullmatch(r"\s*([0-9]{1,9})\s*", str(rate))):
         return Plan(slots, SLOTS, int(number[1]))
     if not rated:
-        problem = gettext("“%(name)s” caps what runs at once. Give a number of slots, such as 5.")
+        problem = gettext("“%(name)s” limits what runs at once. Give just a number, such as 5.")
         raise ValueError(problem % {"name": limits[0].name})
     plan = _plan_for_rate(rated, parse_rate(rate))
     for limit in plan.limits:
         try:
             limit.algorithm_for(parse_rate(rate))
         except ImproperlyConfigured as error:
-            problem = gettext("This limit can’t count that rate.")
+            problem = gettext("That rate doesn’t work with this limit.")
             raise ValueError(f"{problem} {error}") from error
     return plan
 

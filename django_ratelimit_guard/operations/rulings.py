@@ -86,7 +86,7 @@ def end_rulings(groups: "list[QuerySet[Any]]", actor: str, reason: str = "") -> 
 
 def ended_in_words(count: int) -> str:
     if not count:
-        return gettext("There was nothing to end.")
+        return gettext("There was no ban or override to end.")
     sentence = ngettext(
         "Ended %(count)d ban or override.", "Ended %(count)d bans or overrides.", count
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 
 from ..clients.asgi import as_request
 from ..clients.keys import ADDRESS, USER, Key, Part, digests, make_part, older_hashes, user_part
@@ -50,7 +50,7 @@ def subject_of(value: Who, limits: list[Limit]) -> Subject:
     key, request = _key_for(value, limits), as_request(value)
     client = key.read(request) if request else key.parse(_cleaned(_values(value), key), None)
     if client is None:
-        raise ValueError(f"The key {key.identity!r} skips this request, so it names no client.")
+        raise ValueError(f"The key {key.identity!r} gives None, so this request isn't counted.")
     return Subject([client.hashes, *older_hashes(client)], client.label)
 
 
@@ -66,12 +66,14 @@ def typed_subject(text: str, limits: list[Limit]) -> Subject:
 
 def _user_named(name: str) -> Part:
     users, _ = find_users(name)
-    if len(users) > 1:
-        users = [user for user in users if user.get_username() == name]
-    if not users:
-        problem = gettext("No single user has the username or email address “%(value)s”.")
-        raise ValueError(problem % {"value": name})
-    return user_part(users[0])
+    exact = [user for user in users if user.get_username() == name]
+    if exact or len(users) == 1:
+        return user_part((exact or users)[0])
+    if users:
+        problem = gettext("Several users match “%(value)s”. Enter the exact username.")
+    else:
+        problem = gettext("No user has the username or email address “%(value)s”.")
+    raise ValueError(problem % {"value": name})
 
 
 def overrides_of(value: object, name: str | None) -> "QuerySet[Any]":
@@ -98,7 +100,7 @@ def _readings(text: str) -> set[str]:
 def _values(value: object) -> list[str]:
     values = value if isinstance(value, tuple) else (value,)
     if any(each is None or hasattr(each, "pk") or as_request(each) for each in values):
-        raise TypeError(f"A {type(value).__name__} is no key value. Give a value such as user.pk.")
+        raise TypeError(f"Give the key's value, such as user.pk, not a {type(value).__name__}.")
     return [str(each) for each in values]
 
 
@@ -121,9 +123,13 @@ def _suits(key: Key, values: list[str]) -> bool:
 
 def _cleaned(values: list[str], key: Key) -> list[str]:
     if len(values) != len(key.kinds):
-        problem = gettext("This limit counts by “%(key)s”, so it takes %(count)d value(s).")
+        problem = ngettext(
+            "This limit counts by “%(key)s”, so it takes %(count)d value.",
+            "This limit counts by “%(key)s”, so it takes %(count)d values, in that order.",
+            len(key.kinds),
+        )
     elif any(kind and not text.strip() for kind, text in zip(key.kinds, values, strict=True)):
-        problem = gettext("This limit counts by “%(key)s”, and an empty value names no client.")
+        problem = gettext("This limit counts by “%(key)s”, so it can’t take an empty value.")
     elif not _suits(key, values):
         problem = gettext(
             "This limit counts by “%(key)s”, so it needs the address of one client. To exempt a "

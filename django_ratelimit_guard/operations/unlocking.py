@@ -85,10 +85,10 @@ class _Clearing:
         failure = self._failure or read_failure
         if self._failure and (count := len(self.keys)):
             sentence = ngettext(
-                "%(count)d counter was cleared on this machine, and the store will be told when "
-                "it returns. Unlock again then, in case it holds others.",
-                "%(count)d counters were cleared on this machine, and the store will be told when "
-                "it returns. Unlock again then, in case it holds others.",
+                "%(count)d counter was cleared on this machine, and will be cleared in the store "
+                "when it is back. Unlock again then, because the store may hold more.",
+                "%(count)d counters were cleared on this machine, and will be cleared in the "
+                "store when it is back. Unlock again then, because the store may hold more.",
                 count,
             )
             raise StoreError(f"{failure} {sentence % {'count': count}}") from failure
@@ -163,9 +163,10 @@ def _record(count: int, key: str, title: str, label: str, actor: str) -> None:
     engine, actor = get_engine(), printable(actor, MAX_LABEL)
     label = label if engine.config.labels else ""
     logger.info(
-        "%s cleared %d counter(s) of %s.",
+        "%s cleared %d %s of %s.",
         actor or "unlock()",
         count,
+        "counter" if count == 1 else "counters",
         label or "a client",
         extra={
             "event": "unlocked",

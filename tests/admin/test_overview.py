@@ -51,13 +51,13 @@ def test_exposes_a_wrong_proxy_setting(configure, admin_client):
     page = text(admin_client.get(OVERVIEW, **proxied))
     assert "Address 10.0.0.1" in page
     assert "PROXIES 0" in page
-    assert "a proxy that is not believed" in page
+    assert "a proxy that is not trusted" in page
     for proxies, shown in [(1, "1"), (["10.0.0.0/8", "::1"], "10.0.0.0/8, ::1/128")]:
         configure(PROXIES=proxies)
         page = text(admin_client.get(OVERVIEW, **proxied))
         assert "Address 203.0.113.9" in page
         assert f"PROXIES {shown}" in page
-        assert "not believed" not in page
+        assert "not trusted" not in page
 
 
 def test_says_when_limits_or_the_audit_log_are_off(configure, admin_client):
@@ -84,13 +84,13 @@ def test_names_addresses_and_networks_with_their_limits_and_times(clock, admin_c
     hit(Limit("0/m", name="trial", shadow=True), "198.51.100.1")
     page = admin_client.get(OVERVIEW)
     assert table(page, "Most refused addresses") == [
-        "192.0.2.1 at api, closed, since Tue 12:00, last Tue 13:30 4",
-        "192.0.2.2 at api, since Tue 13:30, last Tue 13:30 2",
-        "2001:db8:7:1::/64 at api, since Tue 13:30, last Tue 13:30 1",
+        "192.0.2.1 refused by api, closed, from Tue 12:00 to Tue 13:30 4",
+        "192.0.2.2 refused by api, from Tue 13:30 to Tue 13:30 2",
+        "2001:db8:7:1::/64 refused by api, from Tue 13:30 to Tue 13:30 1",
     ]
     assert table(page, "Most refused networks") == [
-        "192.0.2.0/24 at api, closed, since Tue 12:00, last Tue 13:30 6",
-        "2001:db8:7::/48 at api, since Tue 13:30, last Tue 13:30 1",
+        "192.0.2.0/24 refused by api, closed, from Tue 12:00 to Tue 13:30 6",
+        "2001:db8:7::/48 refused by api, from Tue 13:30 to Tue 13:30 1",
     ]
     assert len(rows(admin_client.get(link(page, "192.0.2.1")))) == 1
     clock.tick(timedelta(hours=24))
@@ -106,7 +106,7 @@ def test_names_the_sources_of_an_attack_on_one_account(configure, clock, admin_c
     log_in("alice", address="203.0.113.9", times=3)
     (row,) = table(admin_client.get(OVERVIEW), "Accounts under attack")
     assert row.startswith(
-        "alice at login-account, since Tue 12:00, last Tue 12:00 203.0.113.9 (3) "
+        "alice refused by login-account, from Tue 12:00 to Tue 12:00 203.0.113.9 (3) "
     )
     assert row.endswith("198.51.100.10 (1) Other addresses (3) 15")
 
@@ -116,7 +116,7 @@ def test_names_the_sources_of_a_flood_of_resets(clock, alice, client, admin_clie
         form, address = {"email": alice.email}, f"198.51.100.{number}"
         client.post("/accounts/password_reset/", form, REMOTE_ADDR=address)
     (row,) = table(admin_client.get(OVERVIEW), "Accounts under attack")
-    assert row.startswith("alice@example.com at reset-mail")
+    assert row.startswith("alice@example.com refused by reset-mail")
     assert row.endswith("198.51.100.3 (1) 198.51.100.4 (1) 2")
 
 
@@ -136,7 +136,8 @@ def test_without_labels_nothing_readable_is_stored(configure, clock, admin_clien
     assert len(stored) == 2
     assert not re.search(r"alice|203\.0", f"{stored}{page.text}")
     (row,) = table(page, "Accounts under attack")
-    account, source = re.fullmatch(r"(#\w{6}) at login-pair.* (#\w{6}) \(2\) 2", row).groups()
+    pattern = r"(#\w{6}) refused by login-pair.* (#\w{6}) \(2\) 2"
+    account, source = re.fullmatch(pattern, row).groups()
     assert len(rows(admin_client.get(link(page, account)))) == 2
     assert len(rows(admin_client.get(link(page, source)))) == 2
 
@@ -163,10 +164,10 @@ def test_the_index_links_to_it_for_those_who_may_see_it():
 def test_says_that_the_site_is_challenging(configure, clock, admin_client):
     configure(CHALLENGE=True, CHALLENGE_LIMITS={"site": "2/d", "account": "2/d"})
     log_in("alice")
-    assert "1 of the site's 2 failed logins are spent" in text(admin_client.get(OVERVIEW))
+    assert "Failed logins on the whole site: 1 of 2" in text(admin_client.get(OVERVIEW))
     assert log_in("alice", times=4) == 429
     page = admin_client.get(OVERVIEW)
-    assert "challenging logins from new browsers: 3 tries were turned away." in text(page)
+    assert "3 tries without a solution were refused." in text(page)
     assert table(page, "Accounts under attack")[0].endswith("203.0.113.9 (3) 3")
     assert rows(admin_client.get(COUNTERS, {"state": "blocked"})) == []
     assert not entries().exists()

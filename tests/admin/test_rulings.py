@@ -53,7 +53,7 @@ def test_add_find_and_end_bans(store, clock, admin_client, client, atomic_reques
 
     first, *others = in_force("Ban").order_by("id").values_list("id", flat=True)
     assert "Ended 1 ban" in text(admin_client.post(BANS, {"end": first}, follow=True))
-    assert "nothing to end" in text(admin_client.post(BANS, {"end": first}, follow=True))
+    assert "no ban or override to end" in text(admin_client.post(BANS, {"end": first}, follow=True))
     assert client.get("/", REMOTE_ADDR="203.0.113.9").status_code == 404
     admin_client.post(BANS, {"action": "delete_selected", "_selected_action": others, "post": "1"})
     assert len(banned()) == 2
@@ -171,7 +171,7 @@ def test_a_slot_counter_leads_to_its_number(admin_client):
     exports = Concurrency(1, name="exports")
     with exports.hold("203.0.113.7"):
         url = link(admin_client.get(COUNTERS), "Change limit")
-        assert "Give a number of slots" in text(admin_client.post(url, {"rate": "2/m"}))
+        assert "Give just a number" in text(admin_client.post(url, {"rate": "2/m"}))
         assert " 2 at once " in rows(admin_client.post(url, {"rate": "2"}, follow=True))[0]
         assert exports.peek("203.0.113.7")
 
@@ -180,7 +180,7 @@ def test_a_limit_without_a_name_says_why_it_cannot_change(admin_client, serve):
     serve(path("x/", ratelimit("5/m")(view)))
     admin_client.get("/x/")
     url = link(admin_client.get(COUNTERS), "Change limit")
-    assert "A limit needs a name=" in text(admin_client.get(url))
+    assert "Only a limit with name=" in text(admin_client.get(url))
     assert "link is damaged" in text(admin_client.get(url + "x"))
 
 
@@ -193,19 +193,21 @@ def test_a_client_is_typed_as_operators_know_it(admin_client, alice):
 
     assert "Changed reports for alice." in add("reports", " Alice@Example.com")
     assert reports.peek(alice.pk).limit == 9
-    assert "No single user has" in add("reports", "alcie")
+    assert "No user has" in add("reports", "alcie")
     assert "put it in ALLOW" in add("reports", "203.0.113.0/24")
     seats = Limit("1/d", ("user", "ip"), name="seats")
     assert "Changed seats for alice, 203.0.113.9." in add("seats", "Alice, 203.0.113.9")
     assert seats.peek((alice.pk, "203.0.113.9")).limit == 9
-    assert "No single user has" in add("seats", "alcie, 203.0.113.9")
+    assert "No user has" in add("seats", "alcie, 203.0.113.9")
     assert "for a, b, 203.0.113.9." in add("login-pair", "A, b , 203.0.113.9:80")
-    assert "takes 2 value" in add("login-pair", "alice")
+    assert "takes 2 values" in add("login-pair", "alice")
     assert "'often' is not a rate" in add("reports", "alice", rate="often")
-    assert "either a new rate, or no limit" in add("reports", "alice", exempt="on")
-    assert "either a new rate, or no limit" in add("reports", "alice", rate="")
+    assert "Either enter a new rate" in add("reports", "alice", exempt="on")
+    assert "Either enter a new rate" in add("reports", "alice", rate="")
     assert "No limit at all" in add("reports", "alice", rate="", exempt="on")
     assert reports.peek(alice.pk).limit is None
+    type(alice).objects.create(username="alicia", email=alice.email)
+    assert "Several users match" in add("reports", alice.email)
 
 
 def test_the_list_marks_what_an_earlier_secret_key_made(admin_user, client, settings):

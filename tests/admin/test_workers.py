@@ -19,7 +19,7 @@ def test_an_unlock_reaches_every_worker_and_their_refusals_the_overview(store, s
     def is_in_the_overview():
         time.sleep(0.5)
         (row,) = table(admin_client.get(OVERVIEW), "Most refused addresses")
-        return row.startswith("127.0.0.1 at api") and row.endswith(f" {len(refusals)}")
+        return row.startswith("127.0.0.1 refused by api") and row.endswith(f" {len(refusals)}")
 
     wait_until(is_in_the_overview)
     page = admin_client.get(COUNTERS, {"q": "127.0.0.1"})

@@ -32,7 +32,7 @@ def unchallenged():
         ("no.such.Provider", "'no.such.Provider', which can't be loaded"),
         (f"{__name__}.Unfinished", "verify"),
         (f"{__name__}.Useless", "whose tries are 0"),
-        ("collections.Counter", "which is no provider"),
+        ("collections.Counter", "which is not a ChallengeProvider"),
     ],
 )
 def test_a_provider_that_is_none(configure, provider, words):

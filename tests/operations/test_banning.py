@@ -140,12 +140,12 @@ def test_the_command_bans_and_lifts(status, clock):
     run("ratelimit_ban", "203.0.113.0/24", "--for", "60")
     assert run("ratelimit_ban", "203.0.113.7", "--lift").splitlines() == [
         "Ended 1 ban or override.",
-        "The ban of 203.0.113.0/24 still covers it.",
+        "It is still banned as part of 203.0.113.0/24.",
     ]
     assert status("203.0.113.7") == 403
     clock.tick(60)
     assert status("203.0.113.7") == 200
-    assert run("ratelimit_ban", "203.0.113.7", "--lift") == "There was nothing to end.\n"
+    assert run("ratelimit_ban", "203.0.113.7", "--lift") == "There was no ban or override to end.\n"
 
 
 @pytest.mark.parametrize(

@@ -149,13 +149,13 @@ def test_a_throttle_has_its_name_found():
         ("::1", "serch", "1/m", "No limit is named “serch”. Did you mean 'search'"),
         ("::1", "search", "lots", "'lots' is not a rate"),
         ("::1", "search", 5, "5 is not a rate"),
-        ("::1", "search", "5/month", "can’t count that rate. A month is always a fixed window"),
-        ("::1", "renders", "5/m", "Give a number of slots"),
+        ("::1", "search", "5/month", "work with this limit. A month is always a fixed window"),
+        ("::1", "renders", "5/m", "Give just a number"),
         ("alice", "search", "1/m", "needs the address of one client"),
         ("203.0.113.0/24", "search", None, "put it in ALLOW"),
         (" ", "login-account", None, "an empty value"),
-        ("alice", "login-pair", None, r"takes 2 value"),
-        (None, "login-account", None, "is no key value"),
+        ("alice", "login-pair", None, "takes 2 values"),
+        (None, "login-account", None, "such as user.pk"),
     ],
 )
 def test_what_is_unclear_gets_an_error_that_says_why(value, name, rate, cause):

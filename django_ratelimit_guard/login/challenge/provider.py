@@ -53,7 +53,7 @@ def get_provider() -> ChallengeProvider:
     except (ImportError, TypeError) as error:
         raise ImproperlyConfigured(f"{setting}, which can't be loaded: {error}. {fix}") from error
     if not isinstance(provider, ChallengeProvider):
-        raise ImproperlyConfigured(f"{setting}, which is no provider. {fix}")
+        raise ImproperlyConfigured(f"{setting}, which is not a ChallengeProvider. {fix}")
     if not (is_whole(provider.tries, 1) and is_whole(provider.lifetime, 1)):
         raise ImproperlyConfigured(
             f"{setting}, whose tries are {provider.tries!r} and whose lifetime is "

@@ -14,7 +14,7 @@ _ACTOR = "ratelimit_ban"
 
 
 class Command(GuardCommand):
-    help = "Answer an address or a network with 403, or end its ban and overrides."
+    help = "Ban an address or a network, or end a client's ban and overrides."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("value", help="An address or network, or with --lift any key value.")
@@ -41,5 +41,5 @@ class Command(GuardCommand):
         self.say(ended_in_words(end_rulings(rulings_on(value, None), _ACTOR, reason)))
         if network := parse_network(value, get_config().ipv6_prefix):
             for wider in bans_around(network):
-                sentence = gettext("The ban of %(network)s still covers it.")
+                sentence = gettext("It is still banned as part of %(network)s.")
                 self.say(sentence % {"network": wider.network})

@@ -96,6 +96,6 @@ def _rows(route: dict[str, Any]) -> Iterator[list[str]]:
     if route["unguarded"]:
         lines.insert(0, [gettext("UNGUARDED"), "", "", "", ""])
     elif route["purpose"] and not lines:
-        lines.append([gettext("guarded backend or form"), "", "", "", ""])
+        lines.append([gettext("guarded by its backend or form"), "", "", "", ""])
     for number, line in enumerate(lines or [["-", "", "", "", ""]]):
         yield ["" if number else route["route"], *line]

@@ -16,7 +16,7 @@ class Command(GuardCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("value", nargs="?", help="A whole username, address or key value.")
-        parser.add_argument("--blocked", action="store_true", help="Only those that refuse now.")
+        parser.add_argument("--blocked", action="store_true", help="Only the blocked counters.")
         parser.add_argument("--json", action="store_true", help="Print a list of objects.")
 
     def handle(self, *args: Any, **options: Any) -> None:

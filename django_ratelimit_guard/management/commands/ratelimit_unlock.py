@@ -8,12 +8,12 @@ from ..base import GuardCommand
 
 
 class Command(GuardCommand):
-    help = "Clear every counter that has a value as a part, lockouts too."
+    help = "Clear the counters and lockouts of a username, address or key value."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("value", nargs="?", help="A whole username, address or key value.")
         parser.add_argument("--name", metavar="LIMIT", help="Only the counters of this limit.")
-        parser.add_argument("--all", action="store_true", help="The counters of every client.")
+        parser.add_argument("--all", action="store_true", help="Clear every client's counters.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         value = options["value"]
