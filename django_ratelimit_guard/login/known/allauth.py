@@ -17,7 +17,7 @@ from .allauth_guards import CHANGED, STEP_DONE, WAS_RESET, account_settings, sen
 
 
 def _has_input(request: HttpRequest, header: str = "") -> bool:
-    """The headless API checks the body of any method but GET, even one that it then refuses."""
+    """Older headless APIs check the body of any method but GET, even one that they then refuse."""
     if request.method == "GET":
         return header in request.headers
     return request.method == "POST" or bool(request.body)
