@@ -27,7 +27,8 @@ from .core.rates import MAX_NUMBER, MAX_SECONDS, Rate, RateLike, parse_rate
 from .decorators import Decorator, View
 from .engine.clock import clock
 from .engine.engine import get_engine
-from .serving.limits import Limit, Scope
+from .serving.limits import Limit
+from .serving.policies import Scope
 from .serving.rules import Rule
 from .serving.state import RequestState, last_state
 

@@ -15,7 +15,7 @@ from .conf import get_config
 from .core.exceptions import RateLimitExceeded
 from .login.automatic import automatic_guards
 from .serving.bans import arefuse_if_banned, refuse_if_banned
-from .serving.limits import NO_SCOPE, Scope
+from .serving.policies import NO_SCOPE, Scope
 from .serving.rulemap import get_rule_map
 from .serving.rules import Rule
 from .serving.state import RequestState, last_state, state_of

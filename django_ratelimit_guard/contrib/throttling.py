@@ -13,7 +13,8 @@ from ..clients.bodies import django_request
 from ..clients.keys import EXACT, SECRET, Key, Part, make_part, user_part
 from ..conf import per_settings
 from ..decorators import ratelimit
-from ..serving.limits import Limit, RateSpec, Scope
+from ..serving.limits import Limit, RateSpec
+from ..serving.policies import Scope
 from ..serving.rules import Rule
 from ..serving.state import state_of
 from ..urlconf.routes import all_routes

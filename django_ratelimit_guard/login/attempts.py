@@ -15,8 +15,10 @@ from ..conf import get_config, per_settings
 from ..core.counters import Check
 from ..engine.charges import Charge
 from ..engine.engine import get_engine
-from ..serving.limits import NO_SCOPE, GuardLimit, Limit
+from ..serving.limits import Limit
+from ..serving.policies import NO_SCOPE
 from . import devices, names
+from .limits import GuardLimit
 from .signin import LoginAttempt, SignIn, signin_of
 
 # These three read a KnownDevice, where other keys read a request.

@@ -7,7 +7,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from ..conf import get_config
-from ..serving.rulemap import get_rule_map
+from ..serving.rulemap import get_rule_map, url_names_of
 from ..serving.rules import Rule
 from ..urlconf.routes import all_routes
 from ..urlconf.views import decorator_rules
@@ -46,9 +46,7 @@ class AutomaticRule(GuardRule):
         return {guard.purpose for rule in own for guard in rule.guards_on(self.view)}
 
     def guards_for(self, request: HttpRequest, signin: SignIn) -> Sequence[Guard]:
-        names = []
-        if (match := request.resolver_match) and match.url_name:
-            names = [match.view_name, ":".join([*match.app_names, match.url_name])]
+        names = url_names_of(request)
         guards = guards_in_force(self.view, names, self._decorated | signin.purposes)
         signin.purposes.update(guard.purpose for guard in guards)
         for guard in guards:

@@ -11,8 +11,8 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.crypto import constant_time_compare, get_random_string, salted_hmac
 
-from ..serving.limits import Limit
 from . import names
+from .limits import Memo
 
 COOKIE = "ratelimit_device"
 MAX_AGE = 180 * 86_400
@@ -27,7 +27,7 @@ _BY_PASSWORD_ALONE = "password-"
 # A double click on a reset's last button may set the password twice, with two salts, and the
 # browser drops the first response. So the cookie may not match the hash that was saved last. This
 # limit refuses nothing: it remembers for a week each hash that a reset has set, by the reset's id.
-_SET_BY_RESET = Limit("100/7d", "header:Reset", name="reset-finished", algorithm="sliding")
+_SET_BY_RESET = Memo("100/7d", "header:Reset", name="reset-finished", algorithm="sliding")
 
 
 class Entry(NamedTuple):

@@ -21,7 +21,8 @@ from ..clients.address import is_exempt
 from ..clients.bodies import read_field
 from ..conf import get_config
 from ..core.decisions import UNLIMITED, Decision, strictness
-from ..serving.limits import Limit, Scope
+from ..serving.limits import Limit
+from ..serving.policies import Scope
 from ..serving.rules import Rule
 from ..serving.state import RequestState
 from ..urlconf.views import inputs_instead_of

@@ -16,8 +16,10 @@ from ..conf import get_config, per_settings
 from ..core.decisions import UNLIMITED, Decision
 from ..core.rates import parse_rate
 from ..engine.engine import get_engine
-from ..serving.limits import NO_SCOPE, GuardLimit, Limit
+from ..serving.limits import Limit
+from ..serving.policies import NO_SCOPE
 from ..serving.state import last_state
+from .limits import GuardLimit, Memo
 from .names import is_anothers
 
 # A recipient is not folded, or the holder of a look-alike address could use up their mails.
@@ -88,7 +90,7 @@ def _links_sent() -> Limit:
     """This limit refuses nothing. It remembers that a user was sent a link that still works."""
     period = parse_rate(get_config().reset_limits["email"]).seconds
     seconds = max(1, min(period, int(settings.PASSWORD_RESET_TIMEOUT)))
-    return Limit((1000, seconds), (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
+    return Memo((1000, seconds), (_ACCOUNT, _LINK), name="reset-link", algorithm="sliding")
 
 
 def count_mails(form: Any, request: HttpRequest | None) -> None:

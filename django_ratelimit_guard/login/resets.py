@@ -10,8 +10,9 @@ from django.http import HttpRequest
 from ..clients.bodies import read_field
 from ..conf import get_config, per_settings
 from ..core.decisions import UNLIMITED, Decision
-from ..serving.limits import GuardLimit, Limit
+from ..serving.limits import Limit
 from . import devices
+from .limits import GuardLimit
 from .mails import mail_limits
 from .signin import Guard, SignIn, trust_after
 

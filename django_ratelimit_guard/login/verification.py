@@ -14,8 +14,10 @@ from ..clients.keys import ADDRESS, FOLDED, USER, Part, Reader, make_part, user_
 from ..conf import get_config, per_settings
 from ..core.counters import Check
 from ..core.decisions import UNLIMITED, Decision
-from ..serving.limits import NO_SCOPE, GuardLimit, Limit
+from ..serving.limits import Limit
+from ..serving.policies import NO_SCOPE
 from . import devices, table
+from .limits import GuardLimit
 from .signin import Guard, SignIn, signin_of, trust_after
 from .users import current_user
 

@@ -10,6 +10,7 @@ from ..conf import get_config
 from ..core.labels import printable
 from ..core.networks import Network, parse_network, spell
 from ..core.rates import Duration
+from .plans import named_limits
 from .rulings import add_ruling, end_rulings, in_force, require_overrides
 from .subjects import overrides_of
 
@@ -48,7 +49,10 @@ def add_ban(network: Network, duration: Duration | None, reason: str, *, actor: 
 
 
 def rulings_on(value: object, name: str | None) -> "list[QuerySet[Any]]":
-    rows = [overrides_of(value, name)]
+    overrides = overrides_of(value, name)
+    if name and (exact := name.strip()) in named_limits():  # Another name may differ only in case.
+        overrides = overrides.filter(pk__in=[row.pk for row in overrides if row.name == exact])
+    rows = [overrides]
     if name is None and (network := parse_network(str(value), get_config().ipv6_prefix)):
         rows.append(bans_of(network))
     return rows

@@ -36,10 +36,8 @@ from ..engine.clock import clock
 from ..engine.engine import get_engine
 from ..engine.rulings import get_rulings
 from .overrides import has_overrides, rate_for
-from .policies import NO_SCOPE, Month, Scope, public_name, resolve
+from .policies import NO_SCOPE, Month, Scope, resolve
 from .state import last_state
-
-__all__ = ["NO_SCOPE", "GuardLimit", "Limit", "RateSpec", "Scope", "Who", "public_name"]
 
 RateSpec = RateLike | Callable[[Any], RateLike | None]
 # A request, an ASGI scope, or the key's value.
@@ -255,16 +253,6 @@ class Limit:
         if any(hasattr(value, "pk") for value in values):
             raise TypeError(f"{who!r} is no key value. Give a request, or a value such as user.pk.")
         return None if is_exempt(None) else self.check_values(values, None, cost)
-
-
-class GuardLimit(Limit):
-    """A limit of one of our own guards. `traits` are fields of its Policy, such as `quiet`."""
-
-    def __init__(
-        self, rate: RateSpec, key: Any, *, traits: dict[str, bool] | None = None, **options: Any
-    ) -> None:
-        super().__init__(rate, key, **options)
-        self.traits = {"is_guard": True, **(traits or {})}
 
 
 def _validate_options(name: object, burst: object, cost: object, anchor: object) -> None:

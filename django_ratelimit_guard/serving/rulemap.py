@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
 from ..conf import get_config, per_settings
-from .limits import Scope
+from .policies import Scope
 from .rules import Rule, build_limits
 
 
@@ -35,11 +35,7 @@ class RuleMap:
         self._lengths = sorted({len(prefix) for prefix in self._prefixes}, reverse=True)
 
     def candidates_for(self, request: HttpRequest) -> Iterator[Entry]:
-        match = request.resolver_match
-        names: tuple[str, ...] = ()
-        if self.names and match and match.url_name:
-            names = match.view_name, ":".join([*match.app_names, match.url_name])
-        return self.candidates(names, request.path_info)
+        return self.candidates(url_names_of(request) if self.names else (), request.path_info)
 
     def candidates(self, names: Iterable[str], path: str) -> Iterator[Entry]:
         for name in names:
@@ -50,6 +46,13 @@ class RuleMap:
         for length in self._lengths:
             if length <= len(path) and (entry := self._prefixes.get(path[:length])):
                 yield entry
+
+
+def url_names_of(request: HttpRequest) -> tuple[str, ...]:
+    """The URL's name under its instance namespace, and under its application's."""
+    if (match := request.resolver_match) and match.url_name:
+        return match.view_name, ":".join([*match.app_names, match.url_name])
+    return ()
 
 
 @per_settings

@@ -16,7 +16,8 @@ from ..core.counters import Check, Outcomes
 from ..core.decisions import UNLIMITED, Decision
 from ..core.rates import parse_rate
 from ..engine.engine import get_engine
-from .limits import Limit, RateSpec, Scope
+from .limits import Limit, RateSpec
+from .policies import Scope
 from .slots import free_when_closed
 from .state import RequestState, state_of
 

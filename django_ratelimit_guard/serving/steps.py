@@ -17,7 +17,7 @@ from ..core.exceptions import RateLimitExceeded, UncountableBody
 from ..stores.connections import borrowed
 from ..transactions import roll_back_request
 from .bans import arefuse_if_banned, refuse_if_banned
-from .limits import Scope
+from .policies import Scope
 from .responses import add_headers, refusal_may_block, refusal_response
 from .rules import Rule
 from .slots import free_slots

@@ -18,7 +18,7 @@ from django.urls import get_urlconf
 
 from ..conf import per_settings
 from ..core.callables import dotted_name
-from ..serving.limits import NO_SCOPE, Scope
+from ..serving.policies import NO_SCOPE, Scope
 from ..serving.rules import Rule
 from .routes import all_routes, view_class
 

@@ -198,3 +198,16 @@ def test_overrides_move_to_a_new_secret_key(settings):
     assert rows_of("Override").exclude(expires=0).count() == 2
     settings.SECRET_KEY_FALLBACKS = []
     assert [api.peek(who).limit for who in (moved, left)] == [4, 1]
+
+
+def test_lift_tells_apart_two_names_that_differ_in_case():
+    limits = [Limit("1/m", name=name) for name in ("sms", "SMS")]
+    for limit in limits:
+        override("192.0.2.1", limit.name, "5/m")
+    assert lift("192.0.2.1", "sms") == 1
+    assert [limit.peek("192.0.2.1").limit for limit in limits] == [1, 5]
+
+
+def test_a_counter_that_only_remembers_takes_no_override():
+    with pytest.raises(ValueError, match="No limit is named"):
+        override("x", "reset-finished", "5/m")

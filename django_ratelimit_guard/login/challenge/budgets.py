@@ -13,7 +13,8 @@ from ...core.choices import SLIDING
 from ...core.counters import Check
 from ...engine.clock import clock
 from ...engine.engine import get_engine
-from ...serving.limits import GuardLimit, Limit
+from ...serving.limits import Limit
+from ..limits import GuardLimit
 from .provider import get_provider, verify
 
 HEADER = "X-RateLimit-Solution"

@@ -21,7 +21,7 @@ from ...conf import get_config, per_settings
 from ...core.decisions import Decision
 from ...core.exceptions import UncountableBody
 from ...core.waits import in_words
-from ...serving.limits import Scope
+from ...serving.policies import Scope
 from ...serving.responses import PROBLEM_JSON, own_templates, prefers_html
 from ...serving.rules import Rule
 from ...serving.state import RequestState
