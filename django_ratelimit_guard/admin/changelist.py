@@ -12,9 +12,9 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 
 from ..models import Counter
-from ..operations.listing import BLOCKED, STATES, Listing, LiveCounter
+from ..operations.listing import STATES, Listing, LiveCounter
 from ..operations.names import limit_in_words
-from ..operations.unlocking import MAX_ADVICE, describe_block, related_blocks
+from ..operations.unlocking import MAX_ADVICE, describe_block, find_related_blocks
 from .searching import SEARCH, search_of
 
 # The seconds that a page may spend on reading the store. Refused clients are read in any case.
@@ -76,8 +76,8 @@ class CounterList:
         found = list(self.listing)
         self.search, self.found = self.search.named_by(found), len(found)
         # The person's own counters may all be open while the one of their address refuses them.
-        blocked = () if self.listing.error else Listing(state=BLOCKED, seconds=GLANCE_BUDGET)
-        related = related_blocks({counter.key for counter in found}, blocked) if found else []
+        keys = {counter.key for counter in found}
+        related = [] if self.listing.error or not keys else find_related_blocks(keys, GLANCE_BUDGET)
         self.advice = [describe_block(counter) for counter in related[:MAX_ADVICE]]
         counters = [each for each in found + related if each.matches(self._limit, self._state)]
         self.hidden = sum(not counter.matches(self._limit, self._state) for counter in found)

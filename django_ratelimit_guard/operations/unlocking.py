@@ -18,6 +18,7 @@ from .listing import BLOCKED, Listing, LiveCounter
 from .names import client_in_words, global_hash, limit_in_words
 from .search import Search
 
+_FEW_VALUES = 20
 _BATCH = 500
 MAX_ADVICE = 5
 
@@ -109,10 +110,21 @@ def related_blocks(keys: Collection[str], blocked: Iterable[LiveCounter]) -> lis
 
     The keys reveal the client's other values, such as the address that a username was tried from.
     """
-    theirs = {global_hash()}.union(*map(parts_of, keys))
+    theirs = _values_in(keys)
     return [
         each for each in blocked if each.key not in keys and theirs.issuperset(parts_of(each.key))
     ]
+
+
+def find_related_blocks(keys: Collection[str], seconds: float) -> list[LiveCounter]:
+    """To search for a few values is quicker than to list all the blocked."""
+    theirs = _values_in(keys)
+    search = Search(sorted(theirs), "") if len(theirs) <= _FEW_VALUES else None
+    return related_blocks(keys, Listing(search, state=BLOCKED, seconds=seconds))
+
+
+def _values_in(keys: Collection[str]) -> set[str]:
+    return {global_hash()}.union(*map(parts_of, keys))
 
 
 def describe_block(counter: LiveCounter) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
+from django.db import connections
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Length, Substr
 
@@ -17,6 +18,8 @@ Rows = list[tuple[Any, ...]]
 BATCH = 2000
 # One pass over the table collects at most this many keys.
 MAX_KEYS = 50_000
+# With more limits than this in the table, a search reads every key.
+MAX_LIMITS = 200
 _KEYS_PER_QUERY = 500
 # After its prefix, a key has a hash of the limit and then of each part, each behind a colon.
 _LIMIT_LENGTH, _PART_LENGTH = 10, 17
@@ -37,7 +40,7 @@ class Scan:
         """Unless this is a search, the first batch is the clients that were refused."""
         live = wanted = self._table.filter(expiry__gt=now)
         if query.parts:
-            wanted = self._with_any(wanted, query.parts)
+            wanted = self._with_any(wanted.filter(self._places_of(query.parts)), query.parts)
         if query.title is not None:
             wanted = wanted.filter(name=query.title)
         blocked = wanted.filter(used__gt=F("blocked_above"))
@@ -49,6 +52,29 @@ class Scan:
         seen = {row[0] for row in refused}
         for rows in self._walk(wanted) if wanted is live else self._pick_out(wanted):
             yield [row for row in rows if row[0] not in seen]
+
+    def _places_of(self, parts: Collection[str]) -> Q:
+        """The keys that may have one of these parts, found by skipping from limit to limit.
+
+        A limit's keys lie together and have equally many parts. With one part, we know the key.
+        """
+        if connections[self._table.db].vendor == "postgresql":
+            return Q()  # Its collation may ignore colons, and then a limit's keys lie apart.
+        in_order = self._table.order_by("key").values_list("key", flat=True)
+        length, after = len(self._prefix) + _LIMIT_LENGTH, f"{self._prefix}:"
+        known: list[str] = []
+        ranges = Q()
+        for _ in range(MAX_LIMITS):
+            [key] = self._fetch(in_order.filter(key__gt=after)[:1]) or [""]
+            if not key.lower().startswith(f"{self._prefix.lower()}:"):
+                return ranges | Q(key__in=known)
+            limit = key[:length]
+            after = f"{limit}:g"  # A hash has no letter past "f".
+            if len(key) == length + _PART_LENGTH:
+                known += [limit + part for part in parts]
+            else:
+                ranges |= Q(key__range=(limit, after))
+        return Q()
 
     def _with_any(self, rows: QuerySet[Counter], parts: Collection[str]) -> QuerySet[Counter]:
         """Most keys have one part or two, and to look those up is quicker than a LIKE for each."""

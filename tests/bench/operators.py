@@ -24,6 +24,8 @@ from tests.support.redis_servers import Redis
 PAGE = "/admin/django_ratelimit_guard/counter/"
 ROUNDS = 3
 FILLER = Limit("5/1000d", name="api")
+# A search takes longer for keys of two values. Of a failed login's five counters, one has two.
+PAIRS = Limit("5/1000d", key=("field:username", "ip"), name="pairs")
 
 
 def set_up_django(databases, guard):
@@ -83,9 +85,10 @@ def main(large=1_000_000):
             with override_settings(RATELIMIT_GUARD=guard):
                 pages.append([name])
                 for first, last in ((0, small), (small, large)):
-                    fill(FILLER, last, first)
+                    fill(FILLER, last * 4 // 5, first * 4 // 5)
+                    fill(PAIRS, last // 5, first // 5)
                     redis.client.slowlog_reset()
-                    pages[-1] += [time_page(client), time_page(client, q=address(last - 1))]
+                    pages[-1] += [time_page(client), time_page(client, q=address(last // 5 - 1))]
                     slowest = max(slowest, slowest_command(redis))
             print(f"{name} is done.", file=sys.stderr)
         connections.close_all()

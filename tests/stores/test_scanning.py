@@ -46,10 +46,14 @@ def test_more_matches_than_one_pass_collects_are_all_found(clients, monkeypatch)
     assert sorted(first + rest) == [*REFUSED, "spent"]
 
 
-def test_a_part_is_found_at_any_place_in_a_key(store):
+@pytest.mark.parametrize("max_limits", [3, 200])
+def test_a_part_is_found_at_any_place_in_a_key(store, monkeypatch, max_limits):
+    monkeypatch.setattr(scanning, "MAX_LIMITS", max_limits)
+    for prefix in ("rl", "RLG", "rlg2", "rlg-b"):  # These are other sites on the same table.
+        hit([check("theirs", "fixed")._replace(key=f"{prefix}:012345678:{'a' * 16}")])
     wanted, other = ":" + "a" * 16, ":" + "b" * 16
     for place in range(5):
         for label, part in [(str(place), wanted), ("other", other)]:
-            key = f"rlg:123456789{other * place}{part}{other * (place % 2)}"
+            key = f"rlg:12345678{place}{other * place}{part}{other * (place % 2)}"
             hit([check(label, "fixed")._replace(key=key)])
     assert labels(Query(parts=[wanted, ":" + "c" * 16])) == ([*"01234"], [])

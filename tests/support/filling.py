@@ -14,7 +14,8 @@ from tests.bench.common import address
 def fill(limit, stop, start=0):
     """Write what one request would from each of the clients with these numbers."""
     engine = get_engine()
-    checks = _checks(limit.check_values([address(stop - 1)], None), range(start, stop - 1))
+    last = limit.check_values([address(stop - 1)] * len(limit.key.kinds), None)
+    checks = _checks(last, range(start, stop - 1), len(limit.key.kinds))
     if engine.alias:
         fill_database(connections[engine.alias], limit, checks)
     else:
@@ -22,12 +23,12 @@ def fill(limit, stop, start=0):
             run(engine.store.hit(batch, clock(), False))
 
 
-def _checks(last, numbers):
+def _checks(last, numbers, parts):
     """Hashing would take most of the time, so a search finds only the last client."""
     prefix, policy = last.policy.key_prefix, last.policy
     for number in numbers:
         scattered = number * 0x9E3779B97F4A7C15 % 2**64
-        yield Check(f"{prefix}:{scattered:016x}", address(number), last.cost, policy)
+        yield Check(prefix + f":{scattered:016x}" * parts, address(number), last.cost, policy)
     yield last
 
 
@@ -40,10 +41,10 @@ def fill_database(connection, limit, checks):
     """Copy one real row under each key."""
     from django_ratelimit_guard.models import Counter
 
-    limit.hit("model")
+    limit.hit(("model",) * len(limit.key.kinds))
     counters = Counter.objects.using(connection.alias)
-    shared = counters.values().get(label="model")
-    counters.filter(label="model").delete()
+    shared = counters.values().get(label__startswith="model")
+    counters.filter(key=shared["key"]).delete()
     del shared["key"], shared["label"]
     columns = ", ".join(map(connection.ops.quote_name, ["key", "label", *shared]))
     table = Counter._meta.db_table

@@ -89,12 +89,12 @@ class RedisStore(Store):
 
     def scan(self, query: Query, now: int) -> Iterator[list[Record]]:
         indexed: set[str] = set()
-        if not query.parts:
-            indexed.update(filter(self.is_ours, self._blocked.keys()))
+        is_wanted = re.compile("|".join(query.parts)).search
+        if query.blocked or not query.parts:
+            indexed.update(filter(self.is_ours, filter(is_wanted, self._blocked.keys())))
             records = self._records(list(indexed))
             self._blocked.forget(list(indexed.difference(record.key for record in records)))
             yield records
-        is_wanted = re.compile("|".join(query.parts)).search
         for found in self._scan_keys():
             keys = [key for key in found if is_wanted(key) and self.is_ours(key)]
             keys = [key for key in keys if key not in indexed]
