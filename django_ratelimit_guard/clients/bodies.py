@@ -85,6 +85,8 @@ def _readings(given: HttpRequest) -> Iterator[object]:
             yield QueryDict(body, encoding=encoding)
     if claimed.startswith("multipart/"):
         yield from _multipart(request, BytesIO(body), encoding)
+    if encoding == "utf-8" and b"{" not in body:
+        return
     # json.loads() detects the charset, while DRF uses the one that the request names.
     for charset in {json.detect_encoding(body), encoding}:
         with suppress(ValueError):

@@ -141,7 +141,10 @@ def raw_socket(redis):
         assert wire.recv(4096).startswith(b"$")
         return ping(request)
 
-    return {"EVALSHA on a raw socket": Contender(view, prepare=prepare)}
+    return {
+        "EVALSHA on a raw socket": Contender(view, prepare=prepare),
+        "EVALSHA on a raw socket, new clients": Contender(view, prepare=prepare, clients=None),
+    }
 
 
 def postgresql(alias, title):

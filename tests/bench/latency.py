@@ -23,6 +23,7 @@ CHARTED = ("ours", "limits", "throttled-py", "DRF's throttle", "django-ratelimit
 TARGETS = [
     ("ours", "django-ratelimit", 0.45),
     ("ours, new clients", "django-ratelimit, new clients", 0.45),
+    ("EVALSHA on a raw socket, new clients", "django-ratelimit, new clients", None),
     ("ours, new clients, all features on", "ours, new clients, middleware", 1.05),
     ("ours", "limits", 0.9),
     ("ours", "EVALSHA on a raw socket", 1.6),

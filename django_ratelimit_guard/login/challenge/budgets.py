@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from django.http import HttpRequest
 
-from ...conf import get_config, per_settings
+from ...conf import get_config, meta_key, per_settings
 from ...core import algorithms
 from ...core.challenges import ACCOUNT_LIMIT, ADDRESS_LIMIT, SITE_LIMIT, SOLUTION_LIMIT
 from ...core.choices import SLIDING
@@ -18,6 +18,7 @@ from ..limits import GuardLimit
 from .provider import get_provider, verify
 
 HEADER = "X-RateLimit-Solution"
+_META_KEY = meta_key(HEADER)  # Building request.headers would cost a failed login 2% more.
 COOKIE = "ratelimit_solution"
 MAX_SOLUTION = 4096
 
@@ -56,7 +57,7 @@ def _solution_tries() -> Limit:
 
 def solution_checks(request: HttpRequest) -> list[Check]:
     """The counter of the request's solution, if it has a right one."""
-    header = request.headers.get(HEADER)
+    header = request.META.get(_META_KEY)
     text = header or request.COOKIES.get(COOKIE)
     if not text or len(text) > MAX_SOLUTION:
         return []
