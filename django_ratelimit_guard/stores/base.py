@@ -55,7 +55,7 @@ class Store(ABC):
     def count_expired(self, now: int) -> int:
         return 0
 
-    def prune(self, now: int, batch_size: int | None) -> Iterator[int]:
+    def prune(self, now: int, batch_size: int) -> Iterator[int]:
         """Delete expired counters, and yield the size of each batch."""
         return iter(())
 

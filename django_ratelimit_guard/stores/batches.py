@@ -9,15 +9,14 @@ from django.db.models import QuerySet
 
 from .connections import borrowed, read_committed
 
-BATCH_SIZE = 1000
 # With server-side binding, PostgreSQL takes at most 65,535 parameters in a statement.
 _MAX_KEYS = 50_000
 
 
-def delete_in_batches(rows: "QuerySet[Any]", batch_size: int | None) -> Iterator[int]:
+def delete_in_batches(rows: "QuerySet[Any]", batch_size: int) -> Iterator[int]:
     """Yield the size of each batch. Each is its own short transaction."""
     is_sqlite = connections[rows.db].vendor == "sqlite"
-    batch_size = min(batch_size or BATCH_SIZE, _MAX_KEYS)
+    batch_size = min(batch_size, _MAX_KEYS)
     while True:
         started = time.perf_counter()
         if is_sqlite:

@@ -143,7 +143,7 @@ class DatabaseStore(Store):
     def count_expired(self, now: int) -> int:
         return self._execute(self._rows.filter(expires__lte=now).count)
 
-    def prune(self, now: int, batch_size: int | None) -> Iterator[int]:
+    def prune(self, now: int, batch_size: int) -> Iterator[int]:
         try:
             yield from prune(self._rows, now, batch_size)
         except db.Error as error:

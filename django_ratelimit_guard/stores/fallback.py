@@ -16,7 +16,6 @@ from ..core.choices import SLIDING
 from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
 from ..core.estimates import Reading, used_at
 from .base import Query
-from .batches import BATCH_SIZE
 from .journal import Debt, Entry, Journal, read_entry, sweep_entries, write_entry
 from .local import LocalStore, delete, load, save
 
@@ -129,8 +128,8 @@ class FallbackStore(LocalStore):
     def count_expired(self, now: int) -> int:
         return self._count_expired(now, f"NOT {_IS_COPY}")
 
-    def prune(self, now: int, batch_size: int | None) -> Iterator[int]:
-        while self.file.write(sweep_entries, batch_size or BATCH_SIZE, now):
+    def prune(self, now: int, batch_size: int) -> Iterator[int]:
+        while self.file.write(sweep_entries, batch_size, now):
             pass
         return super().prune(now, batch_size)
 

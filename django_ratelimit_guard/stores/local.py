@@ -15,7 +15,6 @@ from ..core.bridge import blocking
 from ..core.counters import EMPTY, Amendment, Check, Record, State, Verdict
 from ..core.exceptions import StoreError
 from .base import Query, Store
-from .batches import BATCH_SIZE
 from .local_file import LocalFile
 from .packing import pack, unpack_record, unpack_state
 
@@ -86,10 +85,10 @@ class LocalStore(Store):
     def count_expired(self, now: int) -> int:
         return self._count_expired(now, "1")
 
-    def prune(self, now: int, batch_size: int | None) -> Iterator[int]:
+    def prune(self, now: int, batch_size: int) -> Iterator[int]:
         after = ""
         while True:
-            deleted, after = self.file.run(_sweep, after, batch_size or BATCH_SIZE, now)
+            deleted, after = self.file.run(_sweep, after, batch_size, now)
             yield deleted
             if not after:
                 return

@@ -11,20 +11,16 @@ from django.db.models import QuerySet
 
 from ..models import Counter
 from ..transactions import MYSQL_DEADLOCK, error_code
-from .batches import BATCH_SIZE, delete_in_batches, let_requests_in
+from .batches import delete_in_batches, let_requests_in
 from .connections import borrowed, read_committed
 from .rows import with_unindexed_expiry
 
 # MariaDB and MySQL each have their own number for a lock that NOWAIT could not get.
 _LOCK_IS_TAKEN = {1205, 3572, MYSQL_DEADLOCK}
-# On SQLite a commit costs more than to delete 1,000 neighbouring rows. This many still hold the
-# lock for less time than 1,000 scattered ones.
-_SWEEP_SIZES = {"sqlite": 4000}
 
 
-def prune(table: QuerySet[Counter], now: int, wanted_size: int | None) -> Iterator[int]:
+def prune(table: QuerySet[Counter], now: int, batch_size: int) -> Iterator[int]:
     """Yield the size of each batch. Each is its own short transaction."""
-    batch_size = wanted_size or BATCH_SIZE
     expired, vendor = table.filter(expires__lte=now), connections[table.db].vendor
     if vendor == "postgresql":
         while deleted := _delete_by_location(table.db, now, batch_size):
@@ -34,7 +30,9 @@ def prune(table: QuerySet[Counter], now: int, wanted_size: int | None) -> Iterat
     # A request that prunes takes only the first batch, and must not wait for the counts below.
     yield from islice(batches, 1)
     if (left := expired.count()) > batch_size and left > table.count() / 4:
-        yield from _sweep(table, now, wanted_size or _SWEEP_SIZES.get(vendor, BATCH_SIZE))
+        # On SQLite a commit costs more than a batch of neighbouring rows. Four such batches still
+        # hold the lock for less time than one of scattered rows.
+        yield from _sweep(table, now, batch_size * (4 if vendor == "sqlite" else 1))
     yield from batches
 
 

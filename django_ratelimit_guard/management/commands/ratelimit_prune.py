@@ -53,11 +53,13 @@ class Command(GuardCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--dry-run", action="store_true", help="Count, and delete nothing.")
-        parser.add_argument("--batch-size", type=int, metavar="N", help="Rows per transaction.")
+        parser.add_argument(
+            "--batch-size", type=int, default=1000, metavar="N", help="Rows per transaction."
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         dry_run, size = options["dry_run"], options["batch_size"]
-        if size is not None and not 1 <= size <= _MAX_BATCH:
+        if not 1 <= size <= _MAX_BATCH:
             raise CommandError(f"--batch-size is {size}. Use 1 to {_MAX_BATCH}.")
         engine, now = get_engine(), clock()
         words = _WOULD_DELETE if dry_run else _DELETED
