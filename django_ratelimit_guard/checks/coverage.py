@@ -69,10 +69,13 @@ def entries_for(rule_map: RuleMap, route: Route) -> Iterator[Entry]:
 
 
 def _from_rule_map(rule_map: RuleMap, route: Route) -> Iterator[tuple[str, Rule]]:
+    posts_are_taken = False
     for pattern, rule, _ in entries_for(rule_map, route):
-        if rule:
+        if rule and not (rule.purpose and posts_are_taken):  # Else that guard never sees a POST.
             yield pattern, rule
         is_one_of_its_paths = pattern in rule_map.paths and pattern != route.pattern
+        if rule and not (rule.when or rule.purpose or is_one_of_its_paths):
+            posts_are_taken |= rule.takes_method("POST")
         takes_only_some = rule and (rule.methods or rule.when or rule.purpose)
         if not (is_one_of_its_paths or takes_only_some):  # No request gets to the later entries.
             return

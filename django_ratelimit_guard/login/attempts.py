@@ -48,7 +48,7 @@ def login_limits() -> dict[str, Limit]:
 
 def new_attempt(signin: SignIn, name: str) -> LoginAttempt:
     """The counters that a try at this name meets. Nothing is charged yet."""
-    limits, request = login_limits(), signin.request
+    limits, request, name = login_limits(), signin.request, names.as_looked_up(name)
     known: Any = request and devices.recognise(request, name, signin.owns)
     if known:
         own = [limits[role] for role in ("device", "devices") if role in limits]

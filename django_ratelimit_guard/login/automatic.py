@@ -15,7 +15,6 @@ from . import challenge, devices, table
 from .backend import has_guarded_backend
 from .declared import DeclaredRule
 from .guards import GuardRule
-from .mixins import mix_in
 from .signin import Guard, SignIn
 from .verification import KeepKnown, Verification
 
@@ -49,9 +48,6 @@ class AutomaticRule(GuardRule):
         names = url_names_of(request)
         guards = guards_in_force(self.view, names, self._decorated | signin.purposes)
         signin.purposes.update(guard.purpose for guard in guards)
-        for guard in guards:
-            if guard.mixin is not None:
-                mix_in(self.view, guard.mixin)
         return guards
 
 

@@ -43,9 +43,11 @@ class DeclaredRule(GuardRule):
         if not guards:
             return [self.guard]
         # The table refunds a right password, so a code that the view also checks needs a guard.
+        # So does a view's second kind of code, when the site has named only the first.
         has_own = any(rule.purpose == "verification" for _, rule in decorator_rules(view))
-        if self.purpose == "login" and not has_own:
-            guards += [guard for guard in known if guard.purpose == "verification"]
+        if self.purpose == "verification" or not has_own:
+            others = (guard for guard in known if not self._completed_by(guard))
+            guards += [guard for guard in others if guard.purpose == "verification"]
         return guards
 
     def _completed_by(self, known: Guard) -> bool:

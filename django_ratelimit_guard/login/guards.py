@@ -25,9 +25,10 @@ from ..serving.limits import Limit
 from ..serving.policies import Scope
 from ..serving.rules import Rule
 from ..serving.state import RequestState
-from ..urlconf.views import inputs_instead_of
+from ..urlconf.views import inputs_of
 from . import attempts, challenge, devices, table
 from .backend import has_guarded_backend
+from .mixins import mix_in
 from .names import Owns, usual_fields
 from .recovery import way_back
 from .signin import (
@@ -55,6 +56,8 @@ class GuardRule(Rule):
         signin.rule = self
         now_serving(request)
         for guard in self.guards_for(request, signin):
+            if guard.mixin and request.resolver_match and get_config().auto_guard:
+                mix_in(request.resolver_match.func, guard.mixin)
             if reply := guard.own_reply(request):
                 state.reply = reply
                 return UNLIMITED
@@ -104,9 +107,7 @@ class Login(Guard):
         else:
             decision = signin.charge([check for attempt in tried for check in attempt.checks])
         if decision._is_challenge:
-            signin.state.reply = challenge.respond(
-                request, decision
-            )  # This replaces the usual 429.
+            signin.state.reply = challenge.respond(request, decision)  # It replaces the 429.
         elif not decision.allowed:
             signin.way_back = way_back(request)  # The 429's page links to the reset.
         return decision
@@ -138,9 +139,11 @@ class Login(Guard):
         return limit.key.identity.replace("field:username", "field:" + "|".join(self.fields))
 
     def fitted_to(self, view: Any) -> "Login":
-        """A subclass often takes an email where its base class takes a username."""
-        inputs = inputs_instead_of(self.fields, view)
-        usual = [name for name in inputs if name in usual_fields()]
+        """A subclass often takes an email in place of a username, or takes either."""
+        inputs = inputs_of(view, self.fields)
+        if any(inputs.get(field) for field in self.fields):
+            return self
+        usual = [name for name in inputs if name in self.fields or name in usual_fields()]
         return replace(self, fields=usual or self.fields)
 
 

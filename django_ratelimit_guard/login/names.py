@@ -26,7 +26,20 @@ def usual_fields() -> tuple[str, ...]:
 def clean(name: str) -> str:
     """Clean a name as the login form does. We don't fold it, as a look-alike is another account."""
     name = name.strip()
-    return unicodedata.normalize("NFKC", name) if len(name) <= MAX_NAME else ""
+    # No account has such a name, and PostgreSQL's driver would raise at the NUL.
+    is_impossible = len(name) > MAX_NAME or "\0" in name
+    return "" if is_impossible else unicodedata.normalize("NFKC", name)
+
+
+def as_looked_up(name: str) -> str:
+    """The name as the user model's field spells it, as when 0042 is the customer number 42."""
+    with suppress(Exception):  # A site's field may raise anything at a name that it can't hold.
+        model: Any = get_user_model()
+        prepare = model._meta.get_field(model.USERNAME_FIELD).get_prep_value
+        if (typed := clean(name)) and (stored := str(prepare(typed))) != typed:
+            # A field that encrypts gives another text each time, and that is no spelling.
+            return stored if str(prepare(stored)) == stored else name
+    return name
 
 
 def is_own(user: Any, name: str, owns: Owns | None = None, has_proved: bool = False) -> bool:

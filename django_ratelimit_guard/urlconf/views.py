@@ -48,11 +48,16 @@ def form_of(view: Any) -> Any:
 
 def inputs_instead_of(fields: Collection[str], view: Any) -> list[str]:
     """If the view's form or serializer has none of these fields, the inputs that it does have."""
+    inputs = inputs_of(view, fields)
+    return [] if any(field in inputs for field in fields) else list(inputs)
+
+
+def inputs_of(view: Any, wanted: Collection[str]) -> dict[str, bool]:
+    """The inputs of the view's form or serializer, and whether each is required."""
     try:
-        inputs = _inputs_of(view, fields)
+        return {name: field.required for name, field in _fields_of(view, wanted).items()}
     except Exception:  # The view has neither, or can't make it without a request.
-        return []
-    return [] if any(field in inputs for field in fields) else inputs
+        return {}
 
 
 def is_api_view(view: Any) -> bool:
@@ -85,7 +90,7 @@ def runs_before_view(rule: Rule, request: Any) -> bool:
     return any(each.rule is rule for function in entered for each in decorations_of(function))
 
 
-def _inputs_of(view: Any, wanted: Collection[str]) -> list[str]:
+def _fields_of(view: Any, wanted: Collection[str]) -> dict[str, Any]:
     if _is_admin_login(view):
         form = form_of(view) or import_string("django.contrib.auth.forms.AuthenticationForm")
         prefix = None
@@ -93,12 +98,12 @@ def _inputs_of(view: Any, wanted: Collection[str]) -> list[str]:
         instance = instance_of(view)
         if is_api_view(view):
             get_class = getattr(instance, "get_serializer_class", None)
-            return list((get_class() if get_class else instance.serializer_class)().fields)
+            return dict((get_class() if get_class else instance.serializer_class)().fields)
         form, prefix = instance.get_form_class(), instance.get_prefix()
     # Making a form may run queries, so we do it only when its class doesn't show a wanted input.
     if prefix or form.prefix or not any(field in form.base_fields for field in wanted):
-        return [each.html_name for each in form(prefix=prefix)]
-    return list(form.base_fields)
+        return {each.html_name: each.field for each in form(prefix=prefix)}
+    return dict(form.base_fields)
 
 
 def _actions(view: Any) -> Collection[str]:

@@ -1,12 +1,11 @@
 """Which rules cover which URLs."""
 
+import pytest
 from django.urls import path, re_path
 from django.utils.decorators import method_decorator
 from django.views import View
 
-from django_ratelimit_guard import (
-    ratelimit,
-)
+from django_ratelimit_guard import guard_login, ratelimit
 from django_ratelimit_guard.checks.coverage import route_coverage
 from tests.serving.helpers import ok
 
@@ -33,3 +32,12 @@ def test_coverage_lists_rules_in_the_order_that_they_apply(configure, serve):
         "/health": [],
         "/other": ["*"],
     }
+
+
+@pytest.mark.parametrize(("methods", "guards"), [("POST", 0), ("GET", 1)])
+def test_a_guard_behind_an_entry_that_takes_every_post_guards_nothing(
+    configure, serve, methods, guards
+):
+    serve(path("in/", ok, name="in"), alone=True)
+    configure(RULES={"in": ratelimit("60/m", methods=methods), "/in/": guard_login()})
+    assert [len(coverage.guards) for coverage in route_coverage()] == [guards]

@@ -100,7 +100,8 @@ def test_a_right_password_that_the_admin_turns_away_is_no_failure():
     assert {Browser(door=ADMIN).log_in("bob").status_code for _ in range(6)} == {200}
 
 
-def test_a_right_password_is_no_failure_when_a_second_step_follows(serve):
+@pytest.mark.parametrize("decorate", [lambda view: view, guard_login(on_error="deny")])
+def test_a_right_password_is_no_failure_when_a_second_step_follows(serve, decorate):
     class FirstStep(Login):
         def form_valid(self, form):
             return HttpResponseRedirect("/second/")
@@ -108,7 +109,7 @@ def test_a_right_password_is_no_failure_when_a_second_step_follows(serve):
         def form_invalid(self, form):
             return HttpResponseRedirect("/again/")
 
-    serve(path("in/", FirstStep.as_view()))
+    serve(path("in/", decorate(FirstStep.as_view())))
     assert {Browser(door="/in/").log_in().url for _ in range(6)} == {"/second/"}
     assert Browser(door="/in/").guess(times=6) == [302] * 5 + [429]
 
@@ -258,3 +259,16 @@ def test_a_view_may_be_any_callable(serve):
 
     serve(path("a/", Unhashable()), path("b/", WithActions()), alone=True)
     assert [Browser().post(url, {}).status_code for url in ("/a/", "/b/")] == [302, 302]
+
+
+def test_a_form_that_takes_either_name_counts_both(serve):
+    class Either(AuthenticationForm):
+        username, email = forms.CharField(required=False), forms.EmailField(required=False)
+
+        def clean(self):
+            raise self.get_invalid_login_error()
+
+    serve(path("in/", Login.as_view(form_class=Either)))
+    data = {"email": "alice@example.com", "password": WRONG}
+    seen = [Browser(address(number)).post("/in/", data).status_code for number in range(31)]
+    assert seen == [200] * 30 + [429]

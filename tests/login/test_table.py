@@ -125,7 +125,7 @@ def test_a_bare_verification_takes_every_secret_from_the_table(package):
     package(lambda: [Row(f"{__name__}.Base", *(Verification(secret=each) for each in "ab"))])
     rules = guard_verification().rule, guard_verification("b").rule, guard_verification("c").rule
     secrets = [[guard.secret for guard in rule.guards_on(Derived.as_view())] for rule in rules]
-    assert secrets == [["a", "b"], ["b"], ["c"]]
+    assert secrets == [["a", "b"], ["b", "a"], ["c"]]
 
 
 def test_a_username_that_may_be_anothers_phone_number_earns_one_budget_at_most(package, configure):

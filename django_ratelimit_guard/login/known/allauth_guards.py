@@ -75,7 +75,9 @@ def password_was_not_wrong(request: HttpRequest, response: Any) -> bool:
         return bool(form.has_error(NON_FIELD_ERRORS, throttled))
     # The headless API answers 409 to the right password of someone who is signed in already.
     is_throttled = response.status_code == 400 and f'"code": "{throttled}"' in response.text
-    return is_throttled or response.status_code == 409 or sent_signal(STEP_DONE, request, response)
+    if is_throttled or response.status_code in (409, 429):
+        return True
+    return sent_signal(STEP_DONE, request, response)
 
 
 def old_password_was_right(field: str, request: HttpRequest, response: Any) -> bool:

@@ -44,14 +44,15 @@ def _posts(secret: str, request: HttpRequest) -> bool:
         request.POST.get(f"otp_{field}", "").strip() for field in ("token", "challenge", "device")
     )
     kind = BACKUP_TOKEN if device.startswith("otp_static.") else TOKEN
-    return bool(token) and not challenge and kind == secret
+    asks_to_send = challenge and "\0" not in challenge  # The form drops a value with a NUL.
+    return bool(token) and not asks_to_send and kind == secret
 
 
 def _named_user(request: HttpRequest) -> Any:
     users: Any = get_user_model()._default_manager
     try:
         return users.get_by_natural_key(names.clean(request.POST.get("username", "")))
-    except (ObjectDoesNotExist, ValueError):  # PostgreSQL's driver refuses a NUL.
+    except (ObjectDoesNotExist, ValueError):  # The field may take only numbers.
         return None
 
 

@@ -34,7 +34,7 @@ def _checks(secret: str, request: HttpRequest) -> bool:
     other_step = posted.get("wizard_goto_step")
     if "challenge_device" in posted or (other_step and other_step in wizard.get_form_list()):
         return False
-    step = posted.get(f"{wizard.prefix}-current_step")
+    step = posted.get(f"{wizard.prefix}-current_step", "").strip()  # As its form field does.
     if step == wizard.AUTH_STEP or wizard.storage.current_step is None:
         return secret == "password"
     if not (user := wizard.get_user()) or step not in (wizard.TOKEN_STEP, wizard.BACKUP_STEP):

@@ -53,6 +53,16 @@ def test_what_allauths_own_throttle_refuses_is_free(install, settings):
     assert door.log_in(Browser(), name=EMAIL).status_code == 302
 
 
+@pytest.mark.parametrize("client", ["forms", "app"])
+def test_allauths_own_429_is_no_wrong_password(client, install, settings):
+    settings.ACCOUNT_RATE_LIMITS = {"login": "1/m/ip"}
+    cache.clear()
+    door = install(Login(client))
+    assert refused(door.log_in(Browser()) for _ in range(7)) == [False] + [True] * 6
+    cache.clear()
+    assert refused([door.log_in(Browser())]) == [False]
+
+
 def test_a_name_has_one_budget_in_every_field_and_view(install):
     forms, api = install(Login("forms")), Login("app")
     tries = [(forms, "login", PHONE), (api, "phone", PHONE), (api, "username", PHONE)]

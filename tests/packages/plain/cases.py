@@ -7,7 +7,7 @@ import pytest
 from django.core import checks
 from django_otp.plugins.otp_static.models import StaticDevice
 
-from django_ratelimit_guard import guard_login, unlock
+from django_ratelimit_guard import guard_login, guard_verification, unlock
 
 from ..doors import PASSWORD, Browser, add_user, approached, guess, statuses
 from .doors import (
@@ -91,6 +91,31 @@ def test_a_step_that_does_not_exist_hides_no_password(install):
     steps = ["token", *["auth"] * 5]  # A new session is at the first step, whatever it says.
     posts = [browser.post(door.url, {**data, "login_view-current_step": each}) for each in steps]
     assert [each.status_code for each in posts] == FIVE
+
+
+@pytest.mark.parametrize(
+    ("asks", "step", "data"),
+    [
+        ("password", "auth ", {"auth-username": "alice", "auth-password": "wrong"}),
+        ("token", "\ttoken", {"token-otp_token": "000000"}),
+    ],
+)
+def test_a_step_with_spaces_around_it_is_counted(asks, step, data, install):
+    door = install(TwoFactor(asks=asks))
+    browser, data = approached(door), {**data, "login_view-current_step": step}
+    assert [browser.post(door.url, data).status_code for _ in range(6)] == FIVE
+
+
+def test_a_guard_for_one_kind_of_code_leaves_the_other_guarded(install, configure):
+    configure(RULES={"two_factor:login": guard_verification(secret="otp-token")})
+    door = install(TwoFactor(asks="backup"))
+    assert statuses(door, [approached(door)] * 6) == FIVE
+
+
+def test_a_code_beside_a_challenge_that_the_form_drops_is_counted(install):
+    door = install(OtpLogin("/otp/login/", asks="token"))
+    data = {"username": "alice", "password": PASSWORD, "otp_token": "0", "otp_challenge": "\0"}
+    assert [door.post(Browser(), **data).status_code for _ in range(6)] == FIVE
 
 
 def test_colleagues_at_one_address_all_get_in(install):
