@@ -86,7 +86,7 @@ def parse_cost(cost: object) -> int:
             f"The cost {cost!r} must be a whole number, 0 or more. To give something back, call "
             "refund() or settle() on the hit's Decision."
         )
-    return cost
+    return int(cost)  # True is an int too, but would be written into SQL as a word.
 
 
 def parse_wait(wait: object) -> float:

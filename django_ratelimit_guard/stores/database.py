@@ -91,11 +91,11 @@ class DatabaseStore(Store):
     ) -> None:
         with self._database.atomic(connection):
             states = self._lock(connection, [each.check.key for each in amendments])
-            changes = [
-                (each.check, algorithms.amend(state, each, now))
-                for each in amendments
-                if (state := states[each.check.key]) is not EMPTY
-            ]
+            latest, changes = dict(states), []  # A counter may have several amendments.
+            for each in amendments:
+                if (state := latest[each.check.key]) is not EMPTY:
+                    latest[each.check.key] = state = algorithms.amend(state, each, now)
+                    changes.append((each.check, state))
             self._save(connection, states, changes)
 
     def _lock(self, connection: Connection, keys: Sequence[str]) -> dict[str, State]:

@@ -3,6 +3,8 @@
 import pytest
 
 from django_ratelimit_guard import Limit
+from django_ratelimit_guard.core.counters import Amendment
+from django_ratelimit_guard.engine.clock import clock as now
 from django_ratelimit_guard.engine.engine import get_engine
 from tests.stores.helpers import ALGORITHMS, START, both_views, check, hit, records, statuses
 
@@ -84,6 +86,21 @@ def test_a_refund_never_goes_to_a_later_window(store, clock, algorithm):
     assert limit.hit("client")
     old.refund()
     assert not limit.hit("client")
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_several_refunds_of_one_counter_in_one_call_all_count(store, clock, algorithm):
+    limit = Limit("9/m", name="refund", algorithm=algorithm)
+    held = [limit.hit("client", cost=2)._charges[0].held[0] for _ in range(4)]
+    refunds = [Amendment(check, verdict.ends) for check, verdict in held[1:]]
+    get_engine().store.amend(refunds, now())
+    assert limit.peek("client", cost=0).remaining == 7
+
+
+def test_a_cost_of_true_is_one(store, clock):
+    limit = Limit("2/m", name="n")
+    assert [limit.hit("client", cost=True).allowed for _ in range(3)] == [True, True, False]
+    assert get_engine().health.last_error is None
 
 
 def test_algorithms_mix_in_one_rule_all_or_nothing(store, clock, serve, client):
