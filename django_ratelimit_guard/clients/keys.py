@@ -38,6 +38,8 @@ class Client(NamedTuple):
 
 
 class Key:
+    takes_tokens = False  # A throttle's "user" may be an API token.
+
     def __init__(self, spec: KeyLike, mask: bool | None = None) -> None:
         specs = spec if isinstance(spec, tuple | list) else (spec,)
         if not 1 <= len(specs) <= MAX_PARTS:
@@ -64,7 +66,7 @@ class Key:
             wanted = "one value" if len(self.kinds) == 1 else f"{len(self.kinds)} values"
             raise ValueError(f"The key {self.identity!r} takes {wanted}.")
         pairs = zip(self.kinds, values, strict=True)
-        parts = [make_part(kind, str(value)) if kind else _EVERYONE for kind, value in pairs]
+        parts = [make_part(kind, str(value)) if kind else EVERYONE for kind, value in pairs]
         return self.seal(parts, request)
 
     def seal(self, parts: list[Part], request: HttpRequest | None) -> Client:
@@ -117,7 +119,7 @@ def _hasher(kind: str, key_number: int) -> hashlib.blake2b:
     return hashlib.blake2b(key=secret, person=kind.encode(), digest_size=8)
 
 
-_EVERYONE = EXACT, "*", "*"
+EVERYONE = EXACT, "*", "*"
 _NOBODY = ADDRESS, UNKNOWN, UNKNOWN
 
 
@@ -162,7 +164,7 @@ def _path(name: str, request: HttpRequest) -> object:
 _PLAIN: dict[str, tuple[str, Callable[[HttpRequest], Part]]] = {
     "ip": (ADDRESS, _address),
     "user": (USER, lambda request: user_part(getattr(request, "user", None))),
-    "global": ("", lambda request: _EVERYONE),
+    "global": ("", lambda request: EVERYONE),
     "route": (EXACT, _route),
 }
 _NAMED: dict[str, tuple[str, Callable[[str, HttpRequest], object]]] = {

@@ -36,6 +36,7 @@ def throttle_rule(
         if limit.name:
             Limit.named[id(limit)] = limit  # The original may be collected, so we list the copy.
         key = limit.key = copy(limit.key)
+        key.takes_tokens = True
         key._readers = tuple(read_user if each is _SESSION_USER else each for each in key._readers)
     return rule
 

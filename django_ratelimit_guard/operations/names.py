@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext
 
-from ..clients.keys import EXACT, digest
+from ..clients.keys import EVERYONE, digest
 from ..core.counters import Policy
 from ..core.labels import labelled_parts, parts_of
 from ..core.rates import MONTH, Rate
@@ -78,4 +78,4 @@ def window_of(policy: Policy) -> int | None:
 
 def global_hash() -> str:
     """The hash that stands for the key "global"."""
-    return digest(EXACT, "*")
+    return digest(*EVERYONE[:2])

@@ -3,11 +3,24 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext, ngettext
 
 from ..clients.asgi import as_request
-from ..clients.keys import ADDRESS, USER, Key, Part, digests, make_part, older_hashes, user_part
+from ..clients.keys import (
+    ADDRESS,
+    EVERYONE,
+    SECRET,
+    USER,
+    Key,
+    Part,
+    digests,
+    make_part,
+    older_hashes,
+    user_part,
+)
 from ..conf import get_config
 from ..core.labels import parts_of
 from ..core.networks import parse_network, spell
@@ -51,7 +64,20 @@ def subject_of(value: Who, limits: list[Limit]) -> Subject:
     client = key.read(request) if request else key.parse(_cleaned(_values(value), key), None)
     if client is None:
         raise ValueError(f"The key {key.identity!r} gives None, so this request isn't counted.")
+    if not request and any(limit.key.takes_tokens for limit in limits):
+        client = key.seal([*map(_user_or_token, client.parts)], None)
     return Subject([client.hashes, *older_hashes(client)], client.label)
+
+
+def _user_or_token(part: Part) -> Part:
+    """To a throttle, a "user" that can't be a primary key is an API token."""
+    kind, value, _ = part
+    try:
+        if kind == USER:
+            get_user_model()._meta.pk.to_python(value)
+    except (ValidationError, LookupError, ImproperlyConfigured):  # A site may have no users.
+        return make_part(SECRET, value)
+    return part
 
 
 def typed_subject(text: str, limits: list[Limit]) -> Subject:
@@ -78,7 +104,9 @@ def _user_named(name: str) -> Part:
 
 def overrides_of(value: object, name: str | None) -> "QuerySet[Any]":
     """The overrides of a value, whichever kind of key reads it."""
-    readings, starts = [_readings(text) for text in _values(value)], Q(pk__in=[])
+    # The key "global" takes any value, so only a name can say that its override is meant.
+    everyone = digests(*EVERYONE[:2]) if name else []
+    readings, starts = [_readings(text).union(everyone) for text in _values(value)], Q(pk__in=[])
     for part in readings[0] if readings else ():
         starts |= Q(client__startswith=part)
     found = [

@@ -211,3 +211,17 @@ def test_lift_tells_apart_two_names_that_differ_in_case():
 def test_a_counter_that_only_remembers_takes_no_override():
     with pytest.raises(ValueError, match="No limit is named"):
         override("x", "reset-finished", "5/m")
+
+
+def test_a_global_limit_is_lifted_by_the_value_that_overrode_it():
+    limit = Limit("1/m", key="global", name="partner")
+    override("all", "partner", "5/m")
+    assert (lift("all"), lift("all", "partner"), limit.peek("all").limit) == (0, 1, 1)
+
+
+def test_a_throttle_finds_the_override_of_a_token(rf):
+    kept, request = throttle("1/m", key="user", name="by-token"), rf.get("/")
+    request.user, request.auth = None, API_KEY
+    override(API_KEY, "by-token", "3/m")
+    assert kept.rule.limits[0].peek(request).limit == 3
+    assert lift(API_KEY) == 1
