@@ -95,25 +95,29 @@ def test_one_counter_is_charged_once(configure, serve, client, outer, inner):
     assert passes(client.get, 5) == 3
 
 
-@pytest.mark.parametrize(("outer", "inner", "passing"), [(1, 50, 2), (50, 1, 2), (1, 101, 0)])
-def test_one_counter_is_charged_its_highest_cost(configure, serve, client, outer, inner, passing):
-    configure(RULES={"*": Limit("100/h", name="n", cost=outer)})
-    serve(at_root(ratelimit("100/h", name="n", cost=inner)(ok)))
-    assert passes(client.get, 5) == passing
+@pytest.mark.parametrize(("cost", "warnings"), [(1, 0), (50, 1), (lambda request: 1, 1)])
+def test_a_cost_that_an_earlier_rule_hides_is_reported(
+    configure, serve, client, caplog, cost, warnings
+):
+    configure(RULES={"*": Limit("100/h", name="n")})
+    serve(at_root(ratelimit("100/h", name="n", cost=cost)(ok)))
+    assert passes(client.get, 3) == 3
+    assert caplog.text.count("only the first one's cost counts") == warnings
 
 
-@pytest.mark.parametrize("outer", [1, lambda request: 3])
-@pytest.mark.parametrize(("estimate", "true"), [(1, 80), (5, 80), (50, 7)])
-def test_one_counter_is_settled_once(configure, serve, client, clock, outer, estimate, true):
-    @ratelimit("100/h", name="n", cost=lambda request: estimate)
+@pytest.mark.parametrize("estimate", [0, 5])
+def test_one_counter_is_settled_once(configure, serve, client, clock, estimate):
+    quota = Limit("100/h", name="n", cost=lambda request: estimate)
+
+    @ratelimit(quota)
     def view(request):
-        get_decision(request).settle(true)
+        get_decision(request).settle(80)
         return ok(request)
 
-    configure(RULES={"*": Limit("100/h", name="n", cost=outer)})
+    configure(RULES={"*": ratelimit(Limit("100/h", name="n"), quota)})
     serve(at_root(view))
     client.get("/")
-    assert Limit("100/h", name="n").peek("127.0.0.1", cost=0).remaining == 100 - true
+    assert quota.peek("127.0.0.1", cost=0).remaining == 20
 
 
 def test_an_exempt_path_keeps_its_decorator(configure, serve, client):

@@ -1,6 +1,5 @@
 """What a limit says about a request."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import InitVar, asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -13,7 +12,7 @@ from .rates import parse_cost
 
 class Refundable(Protocol):
     def refund(self) -> None: ...
-    def settle(self, cost: int, only_estimates: bool, paid: Counter[str]) -> None: ...
+    def settle(self, cost: int, only_estimates: bool) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,8 @@ class Decision:
     def settle(self, cost: int) -> None:
         """Replace the charge by the true cost, even past the limit. Only the first call acts."""
         cost = parse_cost(cost)
-        paid: Counter[str] = Counter()
         for charge in self._charges:
-            charge.settle(cost, self._covers_rules, paid)
+            charge.settle(cost, self._covers_rules)
 
     async def asettle(self, cost: int) -> None:
         await sync_to_async(self.settle)(cost)

@@ -1,6 +1,5 @@
 """What a store's verdicts come to: a Decision, and the Charge that can change its hits later."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from threading import Lock
 from typing import Protocol
@@ -52,18 +51,15 @@ class Charge:
     def free_slots(self) -> None:
         self._release(self._take(lambda check: check.policy.is_slot))
 
-    def settle(self, cost: int, only_estimates: bool, paid: Counter[str]) -> None:
-        """`paid` is what the request's earlier charges hold on each counter. This adds its own."""
+    def settle(self, cost: int, only_estimates: bool) -> None:
         cost, kept, less, more = min(cost, MAX_NUMBER), [], [], []
         with _taking:
             if self._is_settled:
                 return
             for check, verdict in self.held:
-                policy, due = check.policy, check.cost
-                if not verdict.wait:
-                    if policy.refundable and (policy.estimated or not only_estimates):
-                        due = max(0, cost - paid[check.key])
-                    paid[check.key] += due
+                policy = check.policy
+                may_change = policy.refundable and (policy.estimated or not only_estimates)
+                due = cost if may_change and not verdict.wait else check.cost
                 if due < check.cost:
                     less.append((check._replace(cost=check.cost - due), verdict))
                     check = check._replace(cost=due)

@@ -9,10 +9,10 @@ from django.http import HttpRequest
 
 from ..clients.address import is_exempt
 from ..clients.keys import KeyLike
-from ..core.algorithms import never_fits
+from ..conf import warn_once
 from ..core.callables import require_sync
 from ..core.choices import OUTAGE_POLICIES, choose, suggest
-from ..core.counters import Check, Outcomes
+from ..core.counters import Check, Verdict
 from ..core.decisions import UNLIMITED, Decision
 from ..core.rates import parse_rate
 from ..engine.engine import get_engine
@@ -167,30 +167,34 @@ def build_limits(
 
 
 def _unpaid(checks: list[Check], state: RequestState) -> list[Check]:
-    """The tightest check on each counter, less what earlier rules have charged there."""
+    """The tightest check on each counter that an earlier rule has not charged already."""
     tightest: dict[str, Check] = {}
     for check in checks:
         tightest[check.key] = min(tightest.get(check.key, check), check, key=_tightness)
-    if not state.charges:
-        return list(tightest.values())
-    held = [outcome for charge in state.charges for outcome in charge.held]
-    return [rest for check in tightest.values() if (rest := _rest_of(check, held))]
+    for charge in state.charges:
+        for paid, verdict in charge.held:
+            if paid.key in tightest and _covers(paid, verdict, tightest[paid.key]):
+                _warn_if_dearer(tightest.pop(paid.key), paid)
+    return list(tightest.values())
 
 
-def _rest_of(check: Check, held: Outcomes) -> Check | None:
-    """A request pays a counter once, at the highest cost that any of its rules names."""
-    paid = [(c, verdict) for c, verdict in held if c.key == check.key and not verdict.wait]
+def _covers(paid: Check, verdict: Verdict, check: Check) -> bool:
+    if verdict.wait or (check.cost and not paid.cost):
+        return False
     # An earlier rule may allow more than this one. Then we ask again, so that the store refuses.
-    if not paid or never_fits(check) or paid[-1][1].used > check.policy.capacity:
-        return check
-    rest = max(0, check.cost - sum(c.cost for c, _ in paid))
-    # Even at no further cost, settle() needs a hit that it may correct.
-    is_first_estimate = check.policy.estimated and not any(c.policy.estimated for c, _ in paid)
-    return check._replace(cost=rest) if rest or is_first_estimate else None
+    return verdict.used <= check.policy.capacity
 
 
-def _tightness(check: Check) -> tuple[bool, int, int]:
-    return check.policy.shadow, check.policy.capacity, -check.cost
+def _warn_if_dearer(check: Check, paid: Check) -> None:
+    if check.cost > paid.cost or check.policy.estimated > paid.policy.estimated:
+        warn_once(
+            f"Two rules charge a request on {check.policy.title!r}, and only the first one's cost "
+            "counts. Give both the same cost function, or exempt the view's URL in RULES."
+        )
+
+
+def _tightness(check: Check) -> tuple[bool, int, bool, int]:
+    return check.policy.shadow, check.policy.capacity, not check.policy.estimated, -check.cost
 
 
 def _parse_methods(methods: Methods) -> frozenset[str]:
