@@ -36,7 +36,8 @@ def as_looked_up(name: str) -> str:
     with suppress(Exception):  # A site's field may raise anything at a name that it can't hold.
         model: Any = get_user_model()
         prepare = model._meta.get_field(model.USERNAME_FIELD).get_prep_value
-        if (typed := clean(name)) and (stored := str(prepare(typed))) != typed:
+        typed = clean(name) or name.strip()  # A number may have any length, with leading zeros.
+        if typed and (stored := str(prepare(typed))) != typed:
             # A field that encrypts gives another text each time, and that is no spelling.
             return stored if str(prepare(stored)) == stored else name
     return name

@@ -22,7 +22,12 @@ def test_spellings_that_the_models_field_takes_for_one_share_a_counter(prepare_n
 
 @pytest.mark.parametrize(
     ("prepare", "typed", "counted"),
-    [(int, " 0042", "42"), (int, "bob", "bob"), (lambda name: uuid4(), "bob", "bob")],
+    [
+        (int, " 0042", "42"),
+        (int, "0" * 400 + "42", "42"),
+        (int, "bob", "bob"),
+        (lambda name: uuid4(), "bob", "bob"),
+    ],
 )
 def test_a_name_is_respelled_only_by_a_field_that_can(prepare_names, prepare, typed, counted):
     prepare_names(prepare)

@@ -91,7 +91,7 @@ def old_password_was_right(field: str, request: HttpRequest, response: Any) -> b
 def may_be_code_of_kind(secret: str, request: HttpRequest) -> bool:
     """One input takes TOTP and recovery codes. A code that we can't read counts as both."""
     settings = resolve_name("allauth.mfa.app_settings")
-    length = len(state.normalize(read_field(request, "code")))
+    length = len(state.normalize(read_field(request, "code").strip()))
     is_recovery = length == settings.RECOVERY_CODE_DIGITS != settings.TOTP_DIGITS
     return not length or secret == ("recovery-code" if is_recovery else "totp")
 
@@ -159,6 +159,14 @@ class CountApiMails:
         return super().post(request, *args, **kwargs)  # type: ignore[misc]
 
 
+def _as_delivered(email: str) -> str:
+    """Django encodes the domain when it sends, and many spellings of it then come to one."""
+    name, _, domain = email.rpartition("@")
+    with suppress(UnicodeError):
+        return f"{name}@{domain.encode('idna').decode()}"
+    return email
+
+
 def count_allauth_mails(form: Any, request: HttpRequest) -> None:
     """The form mails each of its `users`. With none, it mails that there is no such account."""
     save, users = form.save, list(form.users)
@@ -167,7 +175,7 @@ def count_allauth_mails(form: Any, request: HttpRequest) -> None:
         email: str = form.cleaned_data["email"]
         for user in users or [None]:
             form.users = [user] if user else []
-            with counted_mail(request, email, user) as may_send:
+            with counted_mail(request, _as_delivered(email), user) as may_send:
                 if may_send:
                     save(*args, **kwargs)
         return email

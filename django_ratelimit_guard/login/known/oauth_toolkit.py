@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
-from urllib.parse import unquote_plus
+from urllib.parse import parse_qsl, unquote_plus, urlparse
 
+from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest
 
 from ...clients.bodies import read_field
@@ -33,7 +34,16 @@ def _password_was_not_wrong(request: HttpRequest, response: Any) -> bool:
 
 def _values(request: HttpRequest, name: str) -> set[str]:
     """Introspection reads the query string as well as the body."""
-    return {read_field(request, name), request.GET.get(name, "")} - {""}
+    # Unlike request.GET, oauthlib reads it as UTF-8 whatever the charset, and stops at a "#".
+    query = dict(parse_qsl(urlparse(request.get_full_path()).query, keep_blank_values=True))
+    return {read_field(request, name), query.get(name, "")} - {""}
+
+
+def _has_allowed_host(request: HttpRequest) -> bool:
+    try:
+        return bool(request.get_host())
+    except DisallowedHost:
+        return False
 
 
 def _credentials(request: HttpRequest) -> set[tuple[str, str]]:
@@ -72,14 +82,18 @@ class ClientSecret(Verification):
 
     def before(self, request: HttpRequest, signin: SignIn) -> Decision:
         checks = self.checks(request)
-        # If the peek is refused we charge, since only a refused charge is logged and audited.
-        return UNLIMITED if signin.peek(checks).allowed else signin.charge(checks)
+        # With a bad Host, introspection raises after a wrong secret, so we must charge first. We
+        # also charge if the peek is refused, since only a refused charge is logged and audited.
+        may_wait = _has_allowed_host(request) and signin.peek(checks).allowed
+        return UNLIMITED if may_wait else signin.charge(checks)
 
     def after(self, request: HttpRequest, response: Any, signin: SignIn) -> None:
         # Where two clients are named, one's right secret would hide a guess at the other's.
         is_mixed = len({client for client, _ in _credentials(request)}) > 1
         if is_mixed or response.status_code in (401, 403):
             signin.charge(self.checks(request))
+        elif not _has_allowed_host(request):
+            signin.refund(self.checks(request))
 
 
 def rows() -> list[Row]:

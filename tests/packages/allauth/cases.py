@@ -76,7 +76,9 @@ def test_a_password_sent_with_another_method_is_counted(install, checked):
     assert checked in (set(secrets[:5]), set())  # Newer versions of allauth answer 405 first.
 
 
-@pytest.mark.parametrize("disguise", [lambda code: [code], lambda code: f"{code[:3]}--{code[3:]}"])
+@pytest.mark.parametrize(
+    "disguise", [lambda code: [code], lambda code: f"{code[:3]}--{code[3:]}", "{}\xa0\xa0".format]
+)
 @pytest.mark.slow
 def test_a_disguised_code_counts_against_the_same_budget(disguise, install, checked):
     door = install(Totp("app"))
@@ -84,6 +86,15 @@ def test_a_disguised_code_counts_against_the_same_budget(disguise, install, chec
     codes = [*map(disguise, ["111111", "222222", "333333"]), "444444", "555555", "666666"]
     assert refused(door.send(browser, code) for code in codes) == SIXTH
     assert "111111" in checked
+
+
+def test_spellings_of_a_domain_share_their_mails(install, settings):
+    settings.ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = True
+    door = install(ResetByLink("forms"))
+    for number, letter in enumerate("example"):
+        wide = chr(ord(letter) + 0xFEE0)
+        door.ask(Browser(number), f"nobody@{'example'.replace(letter, wide)}.org")
+    assert len(mail.outbox) == 3
 
 
 def test_recovery_codes_work_while_totp_is_refused(install):

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 import pytest
 from django.core import checks
+from django.test import Client
 from django_otp.plugins.otp_static.models import StaticDevice
 
 from django_ratelimit_guard import guard_login, guard_verification, unlock
@@ -227,6 +228,26 @@ def test_a_disguised_client_secret_is_counted(disguise, install, checked):
         data, headers = disguise(f"wrong{number}")
         Browser().post_form(door.url, {**door.data, **data}, headers=headers)
     assert 4 <= len(checked - {CLIENT_SECRET}) <= 5
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"CONTENT_TYPE": "text/plain; charset=cp037"},
+        {"HTTP_HOST": "a b"},
+        {"tail": "#&client_secret="},
+    ],
+)
+def test_introspection_counts_a_secret_that_only_oauthlib_reads(odd, install, settings):
+    settings.MIDDLEWARE = [each for each in settings.MIDDLEWARE if "Common" not in each]
+    door = install(DOORS["oauth introspection in query"])
+
+    def send(secret):
+        query = f"token=x&client_id=app&client_secret={secret}{odd.get('tail', '')}"
+        return Client().get(door.url, QUERY_STRING=query, **odd).status_code
+
+    assert 429 not in [send(CLIENT_SECRET) for _ in range(6)]
+    assert [send("wrong") == 429 for _ in range(6)] == [False] * 5 + [True]
 
 
 @pytest.mark.parametrize("header", ["Basic", "Basic AAAA", "Basic /w==", "Bearer x"])
