@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Event, Lock, Thread
+from threading import Event, Lock, Thread, current_thread
 
 from django.db import connections
 
@@ -35,7 +35,11 @@ class FlushTimer:
                     self._thread.start()
 
     def cancel(self) -> None:
+        """Wait a little for a running job, which would else reopen what the caller closes."""
         self._cancelled.set()
+        thread = self._thread
+        if thread and thread.is_alive() and thread is not current_thread():
+            thread.join(2)
 
     def _is_running(self) -> bool:
         thread = self._thread

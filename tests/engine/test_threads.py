@@ -3,11 +3,12 @@
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from threading import Thread
+from threading import Event, Thread
 
 import pytest
 
 from django_ratelimit_guard import Limit
+from django_ratelimit_guard.engine.flushing import FlushTimer
 from tests.operations.helpers import audit
 from tests.support.servers import wait_until
 from tests.support.traffic import burst
@@ -48,3 +49,16 @@ def test_a_process_that_can_start_no_thread_still_refuses(monkeypatch):
 
     monkeypatch.setattr(Thread, "start", fail)
     assert not any(Limit("0/h", name="closed").hit("x") for _ in range(30))
+
+
+def test_cancelling_waits_for_the_job_that_is_running():
+    def job():
+        started.set()
+        Event().wait(0.05)
+        finished.set()
+
+    timer, started, finished = FlushTimer(), Event(), Event()
+    timer.schedule(job)
+    assert started.wait(20)
+    timer.cancel()
+    assert finished.is_set()
