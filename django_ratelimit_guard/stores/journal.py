@@ -142,8 +142,8 @@ def write_entry(connection: Connection, entry: Entry) -> None:
 
 def sweep_entries(connection: Connection, size: int, now: int) -> int:
     """Delete some expired entries, with the copies that they describe, and return how many."""
-    sql = "SELECT key, ?1 FROM journal WHERE expires <= ?1 LIMIT ?2"
-    expired = connection.execute(sql, (now, size)).fetchall()
+    sql = "SELECT key, ? FROM journal WHERE expires <= ? LIMIT ?"
+    expired = connection.execute(sql, (now, now, size)).fetchall()
     for table in ("counters", "journal"):
         connection.executemany(f"DELETE FROM {table} WHERE key = ? AND expires <= ?", expired)
     return len(expired)
