@@ -170,7 +170,9 @@ def _unpaid(checks: list[Check], state: RequestState) -> list[Check]:
     """The tightest check on each counter that an earlier rule has not charged already."""
     tightest: dict[str, Check] = {}
     for check in checks:
-        tightest[check.key] = min(tightest.get(check.key, check), check, key=_tightness)
+        rival = tightest.get(check.key)
+        if rival is None or _tightness(check) < _tightness(rival):
+            tightest[check.key] = check
     for charge in state.charges:
         for paid, verdict in charge.held:
             if paid.key in tightest and _covers(paid, verdict, tightest[paid.key]):
